@@ -1,0 +1,3 @@
+from simid_jax.cli.main import main
+
+main()

@@ -1,0 +1,95 @@
+"""Flags from the dataclasses of `simid_jax.options`, and a program that reports errors in one line."""
+
+import dataclasses
+import logging
+import sys
+import textwrap
+import typing
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from absl import flags
+
+from simid_jax.errors import InputError
+from simid_jax.options import Options
+
+Chosen = TypeVar("Chosen", bound=Options)
+
+_DEFINERS: dict[Any, Callable[..., Any]] = {
+    bool: flags.DEFINE_boolean,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    str: flags.DEFINE_string,
+}
+
+
+def _plain_type(field: dataclasses.Field[Any]) -> Any:
+    return (typing.get_args(field.type) or [field.type])[0]
+
+
+class Flags:
+    """The flags of one program: the fields of these option classes, apart from those `without`."""
+
+    def __init__(self, usage: str, *kinds: type[Options], without: Collection[str] = ()) -> None:
+        self.usage, self._values = usage, flags.FlagValues()
+        self._fields = {
+            f.name: f for kind in kinds for f in dataclasses.fields(kind) if f.name not in without
+        }
+        for name, field in self._fields.items():
+            define = _DEFINERS.get(_plain_type(field), flags.DEFINE_list)
+            define(name, field.default, field.metadata["help"], flag_values=self._values)
+
+    def parse(self, arguments: Sequence[str]) -> list[str]:
+        """Returns the arguments that are not flags."""
+        if {"--help", "-h", "--helpfull"} & set(arguments):
+            print(self.help())
+            sys.exit(0)
+        try:
+            return self._values(["simid", *arguments])[1:]
+        except flags.Error as error:
+            raise InputError(str(error)) from error
+
+    def __call__(self, kind: type[Chosen]) -> Chosen:
+        fields = [field for field in dataclasses.fields(kind) if field.name in self._fields]
+        return kind(**{field.name: self._value(field) for field in fields})
+
+    def _value(self, field: dataclasses.Field[Any]) -> Any:
+        value = self._values[field.name].value
+        if value in ("", []):
+            raise InputError(f"--{field.name} is empty")
+        if not isinstance(value, list):
+            return value
+        try:
+            return tuple(map(typing.get_args(_plain_type(field))[0], value))
+        except ValueError:
+            raise InputError(
+                f"--{field.name}={','.join(value)} is not a list of whole numbers"
+            ) from None
+
+    def help(self) -> str:
+        lines = [self.usage.strip(), "", "Flags (also from --flagfile=FILE):"]
+        for name, field in self._fields.items():
+            choices = "|".join(field.metadata["choices"])
+            default = f" Default: {field.default}." if field.default not in (None, False) else ""
+            lines.append(f"  --{name}" + f"={choices}" * bool(choices))
+            lines.append(
+                textwrap.indent(textwrap.fill(field.metadata["help"] + default, 90), " " * 6)
+            )
+        return "\n".join(lines)
+
+
+def run(program: Callable[[list[str]], None], name: str = "simid") -> NoReturn:
+    """Calls `program` with the arguments. Logs go to standard error, and bad input gives one line."""
+    flags.FLAGS.mark_as_parsed()  # Libraries read absl's global flags.
+    logging.basicConfig(level=logging.ERROR, format="%(message)s", force=True)
+    for package in ("simid_jax", "tfds_builders", "__main__"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        program(sys.argv[1:])
+    except (InputError, OSError) as error:
+        named = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
+        sys.exit(f"{name}: {' '.join(message.splitlines())}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0)

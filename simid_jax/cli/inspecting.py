@@ -1,0 +1,38 @@
+"""`inspect`, which needs no JAX."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simid_jax.captures import read_capture
+from simid_jax.cli.flags import Flags
+from simid_jax.cli.options import Destination, output_file
+from simid_jax.options import CaptureOptions
+from simid_jax.report.plots import plot_capture
+from simid_jax.signal.preprocessing import check_signal
+from simid_jax.signal.windows import packet_rate
+
+
+def inspect(flags: Flags, files: list[str]) -> tuple[Any, str]:
+    plot = output_file(flags(Destination).out or f"{Path(files[0]).name}.png", files)
+    capture = read_capture(files[0], flags(CaptureOptions), report=False)
+    check_signal(capture.csi, capture.name)
+    plot_capture(
+        np.abs(capture.csi) if np.iscomplexobj(capture.csi) else capture.csi, plot, files[0]
+    )
+    document = {
+        "file": files[0],
+        "format": capture.format,
+        "packets": capture.packets,
+        "skipped": capture.skipped,
+        "other_layout": capture.other_layout,
+        "samples": len(capture.csi),
+        "channels": capture.csi.shape[1],
+        "complex": bool(np.iscomplexobj(capture.csi)),
+        "packet_rate": None if capture.timestamps is None else packet_rate(capture.timestamps),
+        "plot": plot,
+    }
+    rate = document["packet_rate"]
+    shown = document | {"packet_rate": f"{rate:.1f} Hz" if rate else "unknown"}
+    return document, "\n".join(f"{name:13}{value}" for name, value in shown.items())

@@ -1,0 +1,78 @@
+"""Flags that only the command has."""
+
+import dataclasses
+import os
+
+from simid_jax.errors import InputError
+from simid_jax.options import Options, option
+
+
+def required(flag: str, value: str | None) -> str:
+    if value is None:
+        raise InputError(f"--{flag} is required")
+    return value
+
+
+def output_file(out: str, inputs: list[str]) -> str:
+    """Refuses a destination that cannot be written, or that would replace an input."""
+    if "://" not in out and (os.path.isdir(out) or not os.path.isdir(os.path.dirname(out) or ".")):
+        raise InputError(f"--out={out} is not a file in an existing folder")
+    if os.path.realpath(out) in map(os.path.realpath, inputs):
+        raise InputError(f"--out={out} is also an input")
+    return out
+
+
+@dataclasses.dataclass(frozen=True)
+class Output(Options):
+    json: bool = option("Print one JSON document on standard output.", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run(Options):
+    workdir: str | None = option("The run's folder.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination(Options):
+    out: str | None = option("The file to write.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Pictures(Options):
+    png_tree: str | None = option(
+        "wi_per81: also write the heatmaps here, as the published PNG tree."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class GalleryFile(Options):
+    gallery: str | None = option("The gallery's file.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Person(Options):
+    person: str | None = option("The person's name.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision(Options):
+    false_accept_rate: float | None = option(
+        "The share of strangers' queries to accept. Default: 0.05."
+    )
+    threshold: float | None = option("The score to pass, in place of a calibrated one.")
+    closed_set: bool = option("Always name the best candidate.", False)
+    top: int = option("Candidates to list.", 3, least=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint(Options):
+    checkpoint: str | None = option("SimID's .pt file or Wi-PER81's .bin file.")
+    scorer: str | None = option(
+        "What a prototypical checkpoint was trained with. Default: sim_released.",
+        choices=("sim_released", "l2"),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Format(Options):
+    format: str | None = option("What to write.", choices=("stablehlo", "safetensors"))

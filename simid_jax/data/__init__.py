@@ -1,0 +1,6 @@
+"""The table of recordings and labels, protocols that split it, episodes, and the simulator."""
+
+from simid_jax.data.episodes import Episode, EpisodePool, draw_episode
+from simid_jax.data.table import Split, Table
+
+__all__ = ["Episode", "EpisodePool", "Split", "Table", "draw_episode"]

@@ -1,0 +1,191 @@
+"""Episodes as indices, drawn on the device from a PRNG key. All of it works under `jit` and `vmap`."""
+
+import dataclasses
+import functools
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from simid_jax.data.table import PROBE, Table, number
+from simid_jax.errors import InputError
+
+_LONGEST_UNROLLED = 16
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass,
+    data_fields=["rows", "person", "first", "support_count", "query_count"],
+    meta_fields=["disjoint"],
+)
+@dataclasses.dataclass(frozen=True)
+class EpisodePool:
+    """A table's recordings by group. Within a group each person's are adjacent, support first.
+
+    A group's people fill its columns from the left; the rest are padding, with counts of 0.
+    """
+
+    rows: Int[Array, "groups positions"]
+    """Indices into the table."""
+    person: Int[Array, "groups people"]
+    """Indices into `table.people`."""
+    first: Int[Array, "groups people"]
+    """The position of a person's first recording."""
+    support_count: Int[Array, "groups people"]
+    query_count: Int[Array, "groups people"]
+    disjoint: bool
+    """Whether roles keep support and queries apart. If not, both counts are of the same recordings."""
+
+    @classmethod
+    def of(cls, table: Table, shots: int, ways: int | None = None, queries_each: int = 1) -> Self:
+        """Refuses a request that the table cannot meet, naming the person and the action."""
+        groups, person, is_probe = table.groups(), number(table.person), table.role == PROBE
+        order = np.lexsort((is_probe, person, groups))
+        cells = groups[order].astype(np.int64) * len(table) + person[order]
+        _, starts, counts = np.unique(cells, return_index=True, return_counts=True)
+        probes = np.add.reduceat(is_probe[order].astype(int), starts)
+        disjoint = bool(is_probe.any())
+        support, query = (counts - probes, probes) if disjoint else (counts, counts)
+
+        short = (support < shots) | (query - (0 if disjoint else shots) < queries_each)
+        if short.any():
+            cell = short.argmax()
+            members = order[starts[cell] : starts[cell] + counts[cell]]
+            held = f"{support[cell]} support and {query[cell]} query" if disjoint else counts[cell]
+            raise InputError(
+                f"{shots} shots and {queries_each} query are more than person "
+                f"{table.person[members[0]]}'s {held} recordings{table.describe(members)}"
+            )
+        cell_group = groups[order[starts]]
+        _check_ways(table, groups, np.bincount(cell_group), ways)
+
+        group_start = np.searchsorted(groups[order], cell_group)
+        return cls(
+            rows=_by_group(order, groups[order]),
+            person=_by_group(person[order[starts]], cell_group),
+            first=_by_group(starts - group_start, cell_group),
+            support_count=_by_group(support, cell_group),
+            query_count=_by_group(query, cell_group),
+            disjoint=disjoint,
+        )
+
+    @property
+    def people_per_group(self) -> np.ndarray:
+        return (np.asarray(self.support_count) > 0).sum(1)
+
+    @property
+    def most_shots(self) -> int:
+        counts = np.asarray(self.support_count)
+        return int(counts[counts > 0].min()) - (not self.disjoint)
+
+    def most_queries(self, shots: int, ways: int | None = None) -> int:
+        """The largest set of queries that every episode can supply."""
+        counts = np.asarray(self.query_count)
+        spare = np.where(counts > 0, counts - (0 if self.disjoint else shots), np.nan)
+        return int(np.nansum(np.sort(spare)[:, :ways], axis=1).min())
+
+
+def _check_ways(table: Table, groups: np.ndarray, people: np.ndarray, ways: int | None) -> None:
+    if people.min() < (ways or 2):
+        members = np.flatnonzero(groups == people.argmin())
+        absent = sorted(set(table.people) - set(table.person[members]))
+        raise InputError(
+            f"{ways or 2} ways are more than the {people.min()} people with recordings"
+            f"{table.describe(members)}" + (f"; person {absent[0]} has none" if absent else "")
+        )
+
+
+def _by_group(values: np.ndarray, sorted_groups: np.ndarray) -> Array:
+    columns = np.arange(len(values)) - np.searchsorted(sorted_groups, sorted_groups)
+    padded = np.zeros((sorted_groups[-1] + 1, columns.max() + 1), np.int32)
+    padded[sorted_groups, columns] = values
+    return padded  # type: ignore[return-value]  # It stays on the host until a program takes it.
+
+
+class Episode(NamedTuple):
+    """`support` and `query` are positions within the group; `rows` turns them into table rows."""
+
+    group: Int[Array, ""]
+    person: Int[Array, " ways"]
+    present: Bool[Array, " ways"]
+    """False for padding, where the group has fewer people than others."""
+    support: Int[Array, "ways shots"]
+    query: Int[Array, " queries"]
+    label: Int[Array, " queries"]
+    """Each query's way."""
+
+    def rows(self, pool: EpisodePool) -> Int[Array, " recordings"]:
+        """The support set, person by person, and then the queries."""
+        return jnp.asarray(pool.rows)[self.group, jnp.append(self.support, self.query)]
+
+
+def _below(uniform: Array, limit: Array | int) -> Array:
+    return (uniform * jnp.asarray(limit, uniform.dtype)).astype(jnp.int32)
+
+
+def _skip_taken(picks: Array, taken: Int[Array, "shots ..."], among_taken: bool) -> Array:
+    """Turns "the n-th of those left" into positions, by undoing the draws from last to first."""
+    shots = len(taken)
+    order = jnp.arange(len(picks)).reshape(-1, *[1] * (picks.ndim - 1))
+
+    def undo(count: Array, picks: Array) -> Array:
+        draw = shots - 1 - count
+        later = (picks >= taken[draw]) & (order > draw if among_taken else True)
+        return picks + later.astype(jnp.int32)
+
+    return jax.lax.fori_loop(0, shots, undo, picks, unroll=shots <= _LONGEST_UNROLLED)
+
+
+@functools.partial(jax.jit, static_argnames=["shots", "queries", "ways", "distinct_queries"])
+def draw_episode(
+    key: PRNGKeyArray,
+    pool: EpisodePool,
+    shots: int,
+    queries: int = 1,
+    ways: int | None = None,
+    distinct_queries: bool = False,
+) -> Episode:
+    """One group, `ways` of its people (or all), `shots` recordings of each, and queries.
+
+    Every choice is uniform, and no query is in the support set. A query is a person and then one of
+    their recordings, with replacement. `distinct_queries` draws a set of recordings in its place.
+    """
+    groups, people = pool.person.shape
+    ways = ways or people
+    uniform = jax.random.uniform(key, (1 + 2 * queries + ways * shots,))
+    for_group, for_label, for_query, for_support = jnp.split(
+        uniform, [1, 1 + queries, 1 + 2 * queries]
+    )
+    group = _below(for_group[0], groups)
+    columns = (pool.person, pool.first, pool.support_count, pool.query_count)
+    person, first, support_count, query_count = (column[group] for column in columns)
+    if ways < people:
+        chosen = _random_subset(jax.random.fold_in(key, 1), support_count > 0, ways)
+        person, first, support_count, query_count = (column[group, chosen] for column in columns)
+    present = support_count > 0
+
+    left = jnp.maximum(support_count[None] - jnp.arange(shots)[:, None], 0)
+    draws = _below(for_support.reshape(shots, ways), left)
+    support = first[:, None] + _skip_taken(draws, draws, among_taken=True).T
+    first_query = first + support_count if pool.disjoint else first
+
+    if distinct_queries:
+        offset = jnp.arange(pool.rows.shape[1])[:, None] - first_query[None]
+        owned = (offset >= 0) & (offset < query_count[None])
+        in_support = jnp.where(present[:, None], support, len(owned))
+        free = owned.any(1).at[in_support].set(False, mode="drop")
+        query = _random_subset(jax.random.fold_in(key, 2), free, queries)
+        label = owned[query].argmax(1)
+    else:
+        label = _below(for_label, present.sum())
+        slot = _below(for_query, query_count[label] - (0 if pool.disjoint else shots))
+        if not pool.disjoint:
+            slot = _skip_taken(slot[None], draws[:, label], among_taken=False)[0]
+        query = first_query[label] + slot
+    return Episode(group, person, present, support, query, label)
+
+
+def _random_subset(key: PRNGKeyArray, allowed: Bool[Array, " n"], count: int) -> Array:
+    return jax.lax.top_k(jnp.where(allowed, jax.random.uniform(key, allowed.shape), -1), count)[1]

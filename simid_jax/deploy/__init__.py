@@ -1,0 +1,1 @@
+"""A trained model in use: its folder, loading, the gallery, export and import."""

@@ -1,0 +1,100 @@
+"""One mesh over every device of every host, along which batches and episodes are divided."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from simid_jax.errors import InputError
+from simid_jax.options import ClusterOptions
+
+AXIS = "batch"
+
+
+def join_cluster(options: ClusterOptions) -> None:
+    """Call before any other use of JAX. Nothing looks for a cluster unless `options` ask."""
+    by_hand = (options.coordinator, options.processes, options.process_id)
+    if any(value is not None for value in by_hand):
+        if None in by_hand:
+            raise InputError("--coordinator, --processes and --process_id go together")
+        jax.distributed.initialize(
+            *by_hand,
+            coordinator_bind_address=options.coordinator,
+            cluster_detection_method="deactivate",
+        )
+    elif options.detect_cluster:
+        jax.distributed.initialize()
+
+
+def use_compilation_cache() -> None:
+    """Keeps compiled programs between commands, in $JAX_COMPILATION_CACHE_DIR or the user's cache."""
+    if not jax.config.jax_compilation_cache_dir:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "simid_jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+@functools.cache
+def mesh() -> Mesh:
+    return jax.make_mesh((jax.device_count(),), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def whole(over: Mesh | None = None) -> NamedSharding:
+    return NamedSharding(over or mesh(), PartitionSpec())
+
+
+def divided(over: Mesh | None = None) -> NamedSharding:
+    return NamedSharding(over or mesh(), PartitionSpec(AXIS))
+
+
+def replicate(tree: Any) -> Any:
+    """Puts a copy on every device. Every process must pass the same values."""
+
+    def place(leaf: Any) -> jax.Array:
+        if jax.process_count() == 1:
+            return jax.device_put(leaf, whole())
+        if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+            return leaf
+        return jax.make_array_from_process_local_data(whole(), np.asarray(leaf), np.shape(leaf))
+
+    return jax.tree.map(place, tree)
+
+
+def shard(array: np.ndarray, length: int = 0) -> jax.Array:
+    """Divides the first axis among the devices, after padding it to `length` and to an even share."""
+    share = -(-max(length, len(array)) // jax.device_count())
+
+    def part(index: Any) -> np.ndarray:
+        rows = array[index[0].start :][:share]
+        if len(rows) == share:
+            return rows
+        return np.concatenate([rows, array[-1:].repeat(share - len(rows), axis=0)])
+
+    shape = (share * jax.device_count(), *array.shape[1:])
+    return jax.make_array_from_callback(shape, divided(), part)
+
+
+def to_host(tree: Any) -> Any:
+    """Copies, so that donating the originals cannot change them."""
+    return jax.tree.map(np.array, tree)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def is_lead() -> bool:
+    """Whether this is the one process that writes and prints."""
+    return jax.process_index() == 0
+
+
+def largest(*values: int) -> list[int]:
+    """Each value's maximum over the processes, so that all take the same decision. It also syncs."""
+    if jax.process_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.int32)).max(0).tolist()

@@ -1,0 +1,74 @@
+"""Embeds each recording once, in evaluation mode, on all devices."""
+
+import collections
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from simid_jax import devices
+from simid_jax.errors import InputError
+from simid_jax.models.layers import configure
+
+_BATCHES_IN_FLIGHT = 2
+
+
+def embed_batch(encoder: Callable[[Array], Array], batch: Array) -> Array:
+    # Accelerators would otherwise round float32 products to 10 or 7 bits.
+    with jax.default_matmul_precision("highest"):
+        return encoder(batch)
+
+
+def for_evaluation(
+    module: nnx.Module, precision: str = "float32", platform: str | None = None
+) -> nnx.Module:
+    """A view of the same weights, in evaluation mode."""
+    view = nnx.merge(*nnx.split(module), copy=True)
+    view.eval()
+    configure(view, precision, platform)
+    return view
+
+
+class Embedder:
+    """Wraps an NNX module, or any JAX function from a batch of recordings to embeddings."""
+
+    def __init__(self, encoder: Callable[[Array], Array], precision: str = "float32") -> None:
+        if isinstance(encoder, nnx.Module):
+            tree = for_evaluation(encoder, precision, jax.default_backend())
+        else:
+            tree = jax.tree_util.Partial(encoder)
+        # Flattened once: walking a module costs more than embedding one recording.
+        leaves, structure = jax.tree.flatten(tree)
+        self._leaves = devices.replicate(leaves)
+        self._program = jax.jit(
+            lambda leaves, batch: embed_batch(structure.unflatten(leaves), batch),
+            out_shardings=devices.whole(),
+        )
+
+    def use_weights(self, module: nnx.Module) -> None:
+        """Takes the weights of a module of the same structure, without compiling again."""
+        self._leaves = devices.replicate(jax.tree.leaves(module))
+
+    def __call__(self, signals: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "n features"]:
+        if not len(signals):
+            raise InputError("there are no recordings to embed")
+        # A CPU is quickest while a batch's activations stay in its cache.
+        most = (16 if devices.on_cpu() else 256) * jax.device_count()
+        size = min(most, 1 << (len(signals) - 1).bit_length())
+        pending: collections.deque[Array] = collections.deque()
+        done = []
+        for start in range(0, len(signals), size):
+            batch = devices.shard(signals[start : start + size], size)
+            pending.append(self._program(self._leaves, batch))
+            if len(pending) > _BATCHES_IN_FLIGHT:
+                done.append(np.asarray(pending.popleft())[:size])
+        embeddings = np.concatenate(done + [np.asarray(part)[:size] for part in pending])
+        return embeddings[: len(signals)].astype(np.float32, copy=False)
+
+
+def check_finite(embeddings: np.ndarray) -> None:
+    bad = ~np.isfinite(embeddings).all(-1)
+    if bad.any():
+        raise InputError(f"the embeddings of {bad.sum():,} recordings are not finite")

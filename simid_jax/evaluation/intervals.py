@@ -1,0 +1,38 @@
+"""95% intervals that allow for a finite set of test recordings."""
+
+import math
+
+import numpy as np
+from jaxtyping import Float, Int
+
+_Z = 1.959964
+_RESAMPLES = 1000
+
+
+def effective_count(
+    weights: Float[np.ndarray, " recordings"], origins: Int[np.ndarray, " recordings"], draws: float
+) -> float:
+    """How many independent queries `draws` weighted draws from the recordings are worth.
+
+    Kish's effective size, with the windows of one capture counted as one. However many episodes
+    there are, it stays below the number of captures.
+    """
+    shares = np.bincount(origins, weights) / weights.sum()
+    return 1 / (float(np.square(shares).sum()) + 1 / draws)
+
+
+def wilson(rate: float, count: float) -> list[float]:
+    centre = rate + _Z**2 / (2 * count)
+    reach = _Z * math.sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
+    low, high = ((centre + side * reach) / (1 + _Z**2 / count) for side in (-1, 1))
+    return [max(0.0, min(low, rate)), min(1.0, max(high, rate))]
+
+
+def bootstrap_weights(people: int) -> Float[np.ndarray, "resamples people"]:
+    """How often each person is drawn in each resample."""
+    draws = np.random.default_rng(0).multinomial(people, np.full(people, 1 / people), _RESAMPLES)
+    return draws.astype(float)
+
+
+def central_95(resampled: Float[np.ndarray, " resamples"]) -> list[float]:
+    return np.quantile(resampled, [0.025, 0.975]).tolist()

@@ -1,0 +1,7 @@
+"""WiDFF-ID, reconstructed from SimID's description."""
+
+from simid_jax.methods.classifier import Classifier
+
+
+class WiDFFID(Classifier):
+    """The 1-D DenseNet121 with a linear head and cross-entropy."""

@@ -1,0 +1,84 @@
+"""A full-rate network that reads a low-passed signal from its decimated samples.
+
+A convolution of a band-limited signal is band-limited too. So the first layer is computed only at
+the stored samples and interpolated, and the full-rate input never exists.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from simid_jax.models.convolution import convolve
+
+_POINTS = 6
+_FOLDED_TAPS = 5
+
+
+def _lagrange_matrix(knots: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """[targets, knots]: interpolation by the polynomial through the nearest six knots."""
+    points = min(_POINTS, len(knots))
+    first = (np.searchsorted(knots, targets) - points // 2).clip(0, len(knots) - points)
+    nearest = first[:, None] + np.arange(points)
+    times = knots[nearest].astype(float)
+    own = np.eye(points, dtype=bool)
+    ratios = (targets[:, None, None] - times[:, None]) / (times[..., None] - times[:, None] + own)
+    matrix = np.zeros((len(targets), len(knots)), np.float32)
+    np.put_along_axis(matrix, nearest, np.where(own, 1, ratios).prod(-1), axis=1)
+    return matrix
+
+
+def _along_time(matrix: np.ndarray, x: Array) -> Array:
+    # A batched product leaves its result channels-last, so nothing is transposed afterwards.
+    return jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (x.shape[0], *matrix.shape)) @ x
+
+
+@functools.partial(
+    jax.tree_util.register_dataclass, data_fields=["samples"], meta_fields=["length", "step"]
+)
+@dataclasses.dataclass(frozen=True)
+class Decimated:
+    """Every `step`-th sample and the last, of a signal that was `length` long."""
+
+    samples: Float[Array, "batch kept channels"]
+    length: int
+    step: int
+
+    def restore(self) -> Float[Array, "batch length channels"]:
+        return _along_time(self._interpolation(np.arange(self.length)), self.samples)
+
+    def convolve(self, kernel: Array, stride: int, platform: str | None = None) -> Array:
+        """`convolve(self.restore(), kernel, stride)`, to about the accuracy of `restore` itself."""
+        taps, margin = len(kernel), _FOLDED_TAPS // 2
+        evenly_spaced = (self.length - 1) // self.step + 1
+        if self.step % stride or self.step < taps or evenly_spaced < 2 * (_POINTS + margin):
+            return convolve(self.restore().astype(kernel.dtype), kernel, stride, platform)
+
+        offsets = np.arange(taps) - taps // 2
+        folding = _lagrange_matrix(np.arange(-margin, margin + 1) * self.step, offsets)
+        folded = jnp.einsum("km,kio->mio", folding, kernel.astype(jnp.float32), precision="highest")
+        knots = np.arange(margin, evenly_spaced - margin)
+        at_knots = convolve(
+            self.samples.astype(kernel.dtype), folded.astype(kernel.dtype), 1, platform
+        )[:, knots[0] : knots[-1] + 1]
+
+        # Zero padding is not band-limited, so outputs near the ends are computed directly.
+        centres, times = np.arange(0, self.length, stride), knots * self.step
+        near_end = (centres < times[0]) | (centres > times[-1])
+        seen = self._interpolation((centres[near_end, None] + offsets).ravel())
+        used = np.flatnonzero(seen.any(0))
+        patches = _along_time(seen[:, used], self.samples[:, used]).astype(kernel.dtype)
+        flat_kernel = kernel.reshape(-1, kernel.shape[-1])
+        at_ends = patches.reshape(patches.shape[0], -1, len(flat_kernel)) @ flat_kernel
+
+        between = _lagrange_matrix(times, centres) * ~near_end[:, None]
+        spread = np.hstack([between, np.arange(len(centres))[:, None] == np.flatnonzero(near_end)])
+        return _along_time(spread, jnp.concatenate([at_knots, at_ends], axis=1))
+
+    def _interpolation(self, times: np.ndarray) -> np.ndarray:
+        """[times, kept], with zeros outside the signal."""
+        knots = np.minimum(np.arange(self.samples.shape[1]) * self.step, self.length - 1)
+        return _lagrange_matrix(knots, times) * ((times >= 0) & (times < self.length))[:, None]

@@ -1,0 +1,161 @@
+"""The layers that the encoders share. They start from PyTorch's initial values, not Flax's."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from simid_jax.models.convolution import convolve
+from simid_jax.models.decimated import Decimated
+from simid_jax.models.normalisation import RunningNorm
+
+Activation = Callable[[Array], Array]
+Initialiser = Callable[[PRNGKeyArray, tuple[int, ...]], Array]
+
+kaiming_fan_in = jax.nn.initializers.variance_scaling(2, "fan_in", "normal")
+kaiming_fan_out = jax.nn.initializers.variance_scaling(2, "fan_out", "normal")
+
+
+class Encoder(nnx.Module):
+    """Turns a batch of recordings into `features` numbers each. `key` switches dropout on."""
+
+    features: int
+    shortest_input = 1
+    reads_decimated = False
+    """Whether it takes a `Decimated` signal in place of the full-rate one."""
+
+    def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Float[Array, "batch features"]:
+        raise NotImplementedError
+
+    @property
+    def learned_features(self) -> int:
+        return self.features
+
+    def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
+        """The part of the embedding that gradient descent trains."""
+        return self(x, key)
+
+    def fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
+        """Sets what has a closed form. Recordings in one cell share person, action and scene."""
+
+
+class Weighted(nnx.Module):
+    """A kernel and perhaps a bias: uniform within 1 / sqrt(fan-in), unless `init` draws the kernel."""
+
+    def __init__(
+        self, shape: tuple[int, ...], bias: bool, init: Initialiser | None, rngs: nnx.Rngs
+    ) -> None:
+        bound = 1 / math.sqrt(math.prod(shape[:-1]))
+
+        def uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+            return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
+
+        bias_init = jax.nn.initializers.zeros if init else uniform
+        self.kernel = nnx.Param((init or uniform)(rngs.params(), shape))
+        self.bias = nnx.Param(bias_init(rngs.params(), shape[-1:])) if bias else nnx.data(None)
+        self.compute_dtype: DTypeLike = jnp.float32
+        self.platform: str | None = None
+
+    def add_bias(self, y: Array) -> Array:
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+
+
+class Dense(Weighted):
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        *,
+        bias: bool = True,
+        init: Initialiser | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__((inputs, outputs), bias, init, rngs)
+
+    def __call__(self, x: Array) -> Array:
+        dtype = self.compute_dtype
+        return self.add_bias(x.astype(dtype) @ self.kernel[...].astype(dtype))
+
+
+class Conv(Weighted):
+    """Over time for one entry in `taps`, over an image for two."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        taps: tuple[int, ...],
+        stride: int = 1,
+        *,
+        bias: bool = False,
+        depthwise: bool = False,
+        init: Initialiser | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__((*taps, 1 if depthwise else inputs, outputs), bias, init, rngs)
+        self.stride = stride
+
+    def __call__(self, x: Array | Decimated) -> Array:
+        kernel = self.kernel[...].astype(self.compute_dtype)
+        if isinstance(x, Decimated):
+            return self.add_bias(x.convolve(kernel, self.stride, self.platform))
+        return self.add_bias(convolve(x.astype(kernel.dtype), kernel, self.stride, self.platform))
+
+
+class ConvNorm(nnx.Module):
+    def __init__(self, conv: Conv, norm: RunningNorm, activation: Activation | None = None) -> None:
+        self.conv, self.norm, self.activation = conv, norm, activation
+
+    def __call__(self, x: Array | Decimated) -> Array:
+        y = self.norm(self.conv(x))
+        return self.activation(y) if self.activation else y
+
+
+class SqueezeExcite(nnx.Module):
+    """Scales each channel by a gate computed from all channels' means (Hu et al., 2018)."""
+
+    def __init__(
+        self,
+        squeeze: Dense,
+        excite: Dense,
+        activation: Activation = jax.nn.relu,
+        gate: Activation = jax.nn.sigmoid,
+    ) -> None:
+        self.squeeze, self.excite, self.activation, self.gate = squeeze, excite, activation, gate
+
+    def __call__(self, x: Float[Array, "batch *space channels"]) -> Array:
+        gate = self.gate(self.excite(self.activation(self.squeeze(global_mean(x)))))
+        return x * jnp.expand_dims(gate, range(1, x.ndim - 1)).astype(x.dtype)
+
+
+def global_mean(x: Float[Array, "batch *space channels"]) -> Float[Array, "batch channels"]:
+    return x.mean(tuple(range(1, x.ndim - 1)), dtype=jnp.float32)
+
+
+def unit_length(x: Array) -> Array:
+    """Rows of length 1. A row of zeros stays zero, with a finite gradient."""
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.square(x).sum(-1, keepdims=True), 1e-24))
+
+
+def dropout(x: Array, rate: float, key: PRNGKeyArray | None, whole_rows: bool = False) -> Array:
+    """Does nothing without a key. Dropping whole rows of a residual branch is stochastic depth."""
+    if key is None or not rate:
+        return x
+    shape = (len(x), *[1] * (x.ndim - 1)) if whole_rows else x.shape
+    return jnp.where(jax.random.bernoulli(key, 1 - rate, shape), x / (1 - rate), 0)
+
+
+def subkey(key: PRNGKeyArray | None, index: int) -> PRNGKeyArray | None:
+    return None if key is None else jax.random.fold_in(key, index)
+
+
+def configure(module: nnx.Module, compute_dtype: DTypeLike, platform: str | None) -> None:
+    """Sets the type of the matrix products, and the platform to tune for. Weights stay float32."""
+    for _, layer in nnx.iter_modules(module):
+        if isinstance(layer, Weighted):
+            layer.compute_dtype, layer.platform = compute_dtype, platform

@@ -1,0 +1,87 @@
+"""SimID's 1-D residual networks."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from simid_jax.models.convolution import max_pool
+from simid_jax.models.decimated import Decimated
+from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, SqueezeExcite, global_mean
+from simid_jax.models.normalisation import BatchNorm, InstanceNorm, RunningNorm
+
+_SQUEEZE_REDUCTION = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class ResNetConfig:
+    blocks_per_stage: int = 1
+    widths: tuple[int, ...] = (128, 128, 256, 512)
+    squeeze_excite: bool = True
+    norm: Callable[[int], RunningNorm] = BatchNorm
+
+
+SE_RESNET10 = ResNetConfig()
+SE_RESNET18 = ResNetConfig(blocks_per_stage=2)
+RESNET10 = ResNetConfig(squeeze_excite=False, norm=InstanceNorm)
+
+
+class ResidualBlock(nnx.Module):
+    def __init__(
+        self, inputs: int, width: int, stride: int, config: ResNetConfig, rngs: nnx.Rngs
+    ) -> None:
+        def conv_norm(inputs: int, taps: int, stride: int) -> ConvNorm:
+            return ConvNorm(Conv(inputs, width, (taps,), stride, rngs=rngs), config.norm(width))
+
+        narrow = width // _SQUEEZE_REDUCTION
+        self.first = conv_norm(inputs, 3, stride)
+        self.second = conv_norm(width, 3, 1)
+        self.gate = (
+            SqueezeExcite(
+                Dense(width, narrow, bias=False, rngs=rngs),
+                Dense(narrow, width, bias=False, rngs=rngs),
+            )
+            if config.squeeze_excite
+            else None
+        )
+        self.shortcut = conv_norm(inputs, 1, stride) if (stride, inputs) != (1, width) else None
+
+    def __call__(self, x: Array) -> Array:
+        y = self.second(jax.nn.relu(self.first(x)))
+        if self.gate:
+            y = self.gate(y)
+        return jax.nn.relu(y + (self.shortcut(x) if self.shortcut else x))
+
+
+class ResNet(Encoder):
+    """A stem that quarters the rate, then stages that halve it, then the mean over time."""
+
+    reads_decimated = True
+
+    def __init__(self, channels: int, config: ResNetConfig = SE_RESNET10, *, rngs: nnx.Rngs):
+        inputs = config.widths[0]
+        self.stem = ConvNorm(Conv(channels, inputs, (7,), 2, rngs=rngs), config.norm(inputs))
+        self.stages: nnx.List[nnx.List[ResidualBlock]] = nnx.List()
+        for stage, width in enumerate(config.widths):
+            self.stages.append(nnx.List())
+            for block in range(config.blocks_per_stage):
+                stride = 2 if stage and not block else 1
+                self.stages[-1].append(ResidualBlock(inputs, width, stride, config, rngs))
+                inputs = width
+        self.features = inputs
+
+    def feature_map(self, x: Array | Decimated) -> Float[Array, "batch positions features"]:
+        y = jax.nn.relu(
+            max_pool(self.stem(x), 3, 2)
+        )  # The two commute, and this order is less work.
+        for stage in self.stages:
+            for block in stage:
+                y = block(y)
+        return y
+
+    def __call__(
+        self, x: Float[Array, "batch time channels"] | Decimated, key: PRNGKeyArray | None = None
+    ) -> Float[Array, "batch features"]:
+        return global_mean(self.feature_map(x))

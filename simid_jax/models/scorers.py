@@ -1,0 +1,154 @@
+"""Scorers: how alike a query is to each person's support set. Higher is more alike.
+
+In evaluation mode none of them builds a queries x ways x features array.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from simid_jax.models.layers import Dense, unit_length
+from simid_jax.models.normalisation import BatchNorm
+
+Present = Bool[Array, " ways"] | None
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b.T, precision=jax.lax.Precision.HIGHEST)
+
+
+def squared_distances(
+    queries: Float[Array, "queries features"],
+    prototypes: Float[Array, "ways features"],
+    weights: Float[Array, "#queries features"],
+) -> Float[Array, "queries ways"]:
+    """sum_f w_f (q_f - p_f)^2 as matrix products, centred so that cancellation costs little."""
+    centre = jax.lax.stop_gradient(prototypes.mean(0))
+    queries, prototypes = queries - centre, prototypes - centre
+    own = (weights * queries**2).sum(1, keepdims=True)
+    return own - 2 * _dot(weights * queries, prototypes) + _dot(weights, prototypes**2)
+
+
+class Scorer(nnx.Module):
+    """Embeddings go through `prepare`, each support set through `prototype`, and then the call."""
+
+    pairwise = True
+    """Whether a score stays the same whoever else is enrolled."""
+    ceiling = 0.0
+    """The score of a perfect match."""
+
+    def prepare(self, embeddings: Array) -> Array:
+        return embeddings
+
+    def prototype(self, support: Float[Array, "*ways shots features"]) -> Array:
+        return support.mean(-2)
+
+    def __call__(
+        self,
+        queries: Array,
+        prototypes: Array,
+        present: Present = None,
+        key: PRNGKeyArray | None = None,
+    ) -> Float[Array, "queries ways"]:
+        """Ways that are not `present` are padding, and score minus infinity."""
+        scores = self.compare(queries, prototypes, present, key)
+        return scores if present is None else jnp.where(present, scores, -jnp.inf)
+
+    def compare(
+        self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
+    ) -> Array:
+        raise NotImplementedError
+
+
+class L2(Scorer):
+    """Minus the squared distance to the prototype. Subclasses weight its features."""
+
+    averages_distances = False
+
+    def weights(self, features: int) -> Float[Array, " features"]:
+        return jnp.ones(features)
+
+    def compare(
+        self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
+    ) -> Array:
+        weights = self.weights(queries.shape[1])[None]
+        return self.ceiling - squared_distances(queries, prototypes, weights)
+
+
+class Cosine(L2):
+    """1 - |q - p|^2 / 2 on unit embeddings, which for one shot is their cosine."""
+
+    ceiling = 1.0
+
+    def prepare(self, embeddings: Array) -> Array:
+        return unit_length(embeddings)
+
+    def weights(self, features: int) -> Array:
+        return jnp.full(features, 0.5)
+
+
+class MeanDistance(L2):
+    """Minus the mean squared distance to the support recordings, for Siamese networks.
+
+    That is the distance to their mean plus their spread, which the prototype carries last.
+    """
+
+    averages_distances = True
+
+    def prototype(self, support: Array) -> Array:
+        return jnp.concatenate([support.mean(-2), support.var(-2).sum(-1, keepdims=True)], axis=-1)
+
+    def compare(
+        self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
+    ) -> Array:
+        return super().compare(queries, prototypes[:, :-1], present, key) - prototypes[:, -1]
+
+
+class Sim(L2):
+    """SimID's Eq. 5: BN2(W BN1(d * d) + b), where d is the prototype minus the query.
+
+    In evaluation mode it is a weighted squared distance plus a constant. The constant changes no
+    probability and is left out. `as_distance` starts W negative, so that nearer means more alike.
+    """
+
+    def __init__(self, features: int, as_distance: bool = False, *, rngs: nnx.Rngs) -> None:
+        self.first_norm = BatchNorm(features)
+        self.linear = Dense(features, 1, rngs=rngs)
+        self.second_norm = BatchNorm(1)
+        if as_distance:
+            self.linear.kernel[...] = -jnp.abs(self.linear.kernel[...])
+
+    def weights(self, features: int) -> Array:
+        return -self.first_norm.gain() * self.linear.kernel[...][:, 0] * self.second_norm.gain()
+
+    def compare(
+        self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
+    ) -> Array:
+        if self.first_norm.use_running_average:
+            return super().compare(queries, prototypes, present, key)
+        normalised = self.first_norm(jnp.square(prototypes - queries[:, None]))
+        weighted = (normalised * self.linear.kernel[...][:, 0]).sum(-1, keepdims=True)
+        return self.second_norm(self.linear.add_bias(weighted))[..., 0]
+
+
+class ReleasedSim(Scorer):
+    """Sim as SimID's code has it: d * d and the scores are each scaled to unit norm across ways."""
+
+    pairwise = False
+
+    def __init__(self, features: int, *, rngs: nnx.Rngs) -> None:
+        self.linear = Dense(features, 1, rngs=rngs)
+
+    def compare(
+        self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
+    ) -> Array:
+        counted = jnp.ones(len(prototypes), bool) if present is None else present
+        centre = prototypes.mean(0, where=counted[:, None])
+        q, p = queries - centre, jnp.where(counted[:, None], prototypes - centre, 0)
+        # sum_p (q - p)^4 from the prototypes' moments; the first is zero.
+        second, third, fourth = ((p**power).sum(0) for power in (2, 3, 4))
+        norms = counted.sum(dtype=q.dtype) * q**4 + 6 * q**2 * second - 4 * q * third + fourth
+        weights = self.linear.kernel[...][:, 0] * jax.lax.rsqrt(jnp.maximum(norms, 1e-24))
+        distances = self.linear.add_bias(squared_distances(q, p, weights))
+        return -unit_length(jnp.where(counted, distances, 0))

@@ -1,0 +1,161 @@
+"""What a user can ask for. Each field is also a flag of the `simid` command, with this help."""
+
+import dataclasses
+import math
+from typing import Any
+
+from simid_jax.errors import InputError, one_of
+
+
+def option(
+    text: str,
+    default: Any = None,
+    choices: tuple[str, ...] = (),
+    least: float | None = None,
+    most: float = 2**31 - 2**24,
+) -> Any:
+    metadata = {"help": text, "choices": choices, "least": least, "most": most}
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Checks each field against its choices and bounds."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            flag, value, rules = f"--{field.name}", getattr(self, field.name), field.metadata
+            if value is None:
+                continue
+            if rules["choices"]:
+                value = one_of(flag, value, rules["choices"])
+            if isinstance(value, list):
+                value = tuple(value)
+            object.__setattr__(self, field.name, value)
+            if rules["least"] is None:
+                continue
+            for item in value if isinstance(value, tuple) else [value]:
+                if not (math.isfinite(item) and rules["least"] <= item <= rules["most"]):
+                    bounds = f"{rules['least']:g} to {rules['most']:,}"
+                    raise InputError(f"{flag}={item} is outside {bounds}")
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+CAPTURE_FORMATS = (
+    *("intel5300", "atheros", "esp32", "amplitudes", "nexmon"),
+    *("nexmon_4339", "nexmon_43455c0", "nexmon_4358", "nexmon_4366c0"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class CaptureOptions(Options):
+    capture_format: str | None = option(
+        "What the files hold, where their content leaves it open.", choices=CAPTURE_FORMATS
+    )
+    time_axis: int | None = option("The axis of a bare array that is time.", least=-4, most=3)
+    array_name: str | None = option("Which array to read from a .npz or .mat file with several.")
+
+
+@dataclasses.dataclass(frozen=True)
+class DataOptions(CaptureOptions):
+    dataset: str | None = option(
+        "The data set. Default: simulated, or a run's own.",
+        choices=("simulated", "xrf55", "wi_per81", "folder"),
+    )
+    source: str | None = option("Where the data set's original files are.")
+    data_dir: str | None = option(
+        "Where prepared data is kept. Default: $TFDS_DATA_DIR or ~/tensorflow_datasets."
+    )
+    builder_config: str | None = option(
+        "simulated: small or xrf55. For `prepare` also xrf55: filtered or raw; wi_per81: csi, "
+        "amplitudes or heatmaps."
+    )
+    pattern: str | None = option(
+        "folder: labels from paths, as {scene}/{person}_{action}_{take}.npy."
+    )
+    manifest: str | None = option(
+        "folder: a CSV with columns file, person, and perhaps action, scene."
+    )
+    sample_rate: float | None = option("folder: packets a second.", least=0.01, most=10**5)
+    protocol: str | None = option(
+        "xrf55: cpcs (default), ca, cp or cacp. wi_per81: official (default), a_to_b or unseen.",
+        choices=("cpcs", "ca", "cp", "cacp", "official", "a_to_b", "unseen"),
+    )
+    test_people: tuple[str, ...] | None = option("People to hold out of training and test on.")
+    test_actions: tuple[str, ...] | None = option("Actions to hold out of training and test on.")
+    test_scenes: tuple[str, ...] | None = option("Scenes to hold out of training and test on.")
+
+
+METHODS = (
+    *("prototypical", "siamese", "relation", "widff_id", "wiai_id", "widual"),
+    *("siamese_heatmap", "cosine_softmax"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainOptions(Options):
+    """What decides a run's weights. Fields left as None come from the recipe."""
+
+    recipe: str | None = option("Default: fast.", choices=("fast", "paper", "released"))
+    method: str | None = option(
+        "Default: cosine_softmax for wi_per81, else prototypical.", choices=METHODS
+    )
+    encoder: str | None = option("The network. A wrong name lists those that the method takes.")
+    scorer: str | None = option(
+        "prototypical: how a query is compared.", choices=("l2", "sim", "sim_released")
+    )
+    steps: int | None = option("Training steps.", least=1)
+    seed: int | None = option("Seeds the weights and the batches. Default: 0.", least=0)
+    train_shots: int | None = option("Support recordings of each person in training.", least=1)
+    train_ways: int | None = option("People in a training episode.", least=2)
+    queries: int | None = option("Queries in a training episode.", least=1, most=2**16)
+    batch_size: int | None = option("Recordings a step, without episodes.", least=4, most=2**16)
+    learning_rate: float | None = option("The highest learning rate.", least=1e-12, most=10**30)
+    precision: str | None = option(
+        "Of matrix products. Default: bfloat16 on accelerators, float32 on CPU.",
+        choices=("float32", "bfloat16"),
+    )
+    init_from: str | None = option("Fine-tune: start from this run's weights.")
+    calibration_folds: int | None = option(
+        "Extra models that set the threshold for strangers; 0 for none. Default: 2 for `fast`.",
+        least=0,
+        most=20,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationOptions(Options):
+    shots: tuple[int, ...] | None = option("Shot counts. Default: 1,2,3,4,5,10.", least=1)
+    episodes: int = option("Episodes for each shot count.", 5000, least=1)
+    ways: int | None = option("People in an episode. Default: all.", least=2)
+    episode_seed: int = option("Seeds the test episodes.", 0, least=0)
+    support_scene: str | None = option("Take support from this scene only.")
+    query_scene: str | None = option("Take queries from this other scene.")
+    support_action: str | None = option("Take support from this action only.")
+    query_action: str | None = option("Take queries from this other action.")
+    test_in_training_mode: bool = option(
+        "Normalise by each episode's own statistics, as SimID's code does. Slow; marked in results.",
+        False,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class RuntimeOptions(Options):
+    """How a run uses the machine. These may change when it resumes."""
+
+    placement: str | None = option(
+        "Where training data lives. Default: the first of these that fits.",
+        choices=("replicated", "sharded", "streamed"),
+    )
+    checkpoint_seconds: float = option("Time between checkpoints.", 60.0, least=0)
+    profile: bool = option("Write a JAX trace of a few steps to the run's log folder.", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class ClusterOptions(Options):
+    detect_cluster: bool = option("Find the other hosts of a TPU slice or a Slurm job.", False)
+    coordinator: str | None = option("HOST:PORT of process 0, to join hosts by hand.")
+    processes: int | None = option("With --coordinator: how many processes.", least=1)
+    process_id: int | None = option("With --coordinator: which one this is.", least=0)

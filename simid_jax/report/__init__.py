@@ -1,0 +1,1 @@
+"""Tables and plots. Matplotlib loads only when a plot is drawn."""

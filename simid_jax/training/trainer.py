@@ -1,0 +1,98 @@
+"""A model in training: its state on the devices, and its data wherever that fits."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+
+from simid_jax import devices
+from simid_jax.data.table import Table
+from simid_jax.methods.base import Method
+from simid_jax.models.layers import Encoder
+from simid_jax.training.recipes import Recipe
+from simid_jax.training.step import State, Step
+
+_SHARE_OF_MEMORY_FOR_DATA = 0.5
+_MOST_FITTED_VALUES = 2**25
+
+
+def choose_placement(data_bytes: int, device_bytes: int | None, device_count: int) -> str:
+    """`device_bytes` is None for a CPU, whose devices share the host's memory."""
+    if device_bytes is None:
+        return "replicated" if device_count == 1 else "sharded"
+    room = _SHARE_OF_MEMORY_FOR_DATA * device_bytes
+    if data_bytes <= room:
+        return "replicated"
+    return "sharded" if data_bytes <= room * device_count else "streamed"
+
+
+def fit_statistics(model: Method, signals: np.ndarray, table: Table) -> None:
+    """Fits the encoder's closed-form parts, on a sample of whole cells where the data is large."""
+    if type(model.encoder).fit is Encoder.fit:
+        return
+    cells = table.cells()
+    shuffled = np.random.default_rng(0).permutation(cells.max() + 1)[cells]
+    size = (model.config.full_length or signals.shape[1]) * signals.shape[2]
+    rows = np.argsort(shuffled, kind="stable")[: max(256, _MOST_FITTED_VALUES // size)]
+    fit = nnx.jit(lambda model, x, cells: model.encoder.fit(model.inputs(x), cells))
+    fit(model, signals[rows], shuffled[rows].astype(np.int32))
+
+
+class Trainer:
+    """Trains on plain arrays. Every process passes the same arguments."""
+
+    def __init__(
+        self,
+        model: Method,
+        recipe: Recipe,
+        signals: Float[np.ndarray, "recordings time channels"],
+        table: Table,
+        placement: str | None = None,
+    ) -> None:
+        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        self.placement = placement or choose_placement(signals.nbytes, memory, jax.device_count())
+        self.recipe, self.steps_done = recipe, 0
+        self._step = Step(model, recipe, table, devices.mesh(), jax.default_backend())
+        self._seed = np.int32(recipe.seed)
+        self.restore(devices.to_host(jax.jit(self._step.initial_state)()), 0)
+
+        whole = devices.whole()
+        self._sample = jax.jit(self._step.sample, out_shardings=whole)
+        self._update = jax.jit(self._step.update, donate_argnums=0, out_shardings=whole)
+        self._many = jax.jit(self._step.many, donate_argnums=0, out_shardings=whole)
+        place: Any = {"replicated": devices.replicate, "sharded": devices.shard}
+        self._data = place.get(self.placement, np.asarray)(signals)
+
+    def restore(self, state: State, steps_done: int) -> None:
+        self.state: State = devices.replicate(state)
+        self.steps_done = steps_done
+
+    def advance(self, steps: int) -> float:
+        """Takes that many steps and returns their mean loss. Only then does the host wait."""
+        start, stop = self.steps_done, self.steps_done + steps
+        if self.placement == "streamed":
+            total = self._stream(start, stop)
+        else:
+            bounds = np.int32(start), np.int32(stop)
+            self.state, total = self._many(self.state, self._data, self._seed, *bounds)
+        self.steps_done = stop
+        return float(total) / steps
+
+    def _stream(self, start: int, stop: int) -> float:
+        """The host gathers each batch while the device works on the one before."""
+        losses = []
+        batch = self._sample(self._seed, np.int32(start))
+        for step in range(start, stop):
+            upcoming = self._sample(self._seed, np.int32(step + 1))
+            signals = devices.shard(self._data[np.asarray(batch.rows)])
+            self.state, loss = self._update(self.state, signals, batch, self._seed, np.int32(step))
+            losses.append(loss)
+            batch = upcoming
+        return sum(map(float, losses))
+
+    def model(self, state: State | None = None) -> Method:
+        """A copy of the model as it stands, or as it stood in `state`."""
+        params, statistics, _ = state or self.state
+        return nnx.merge(self._step.graph, *devices.to_host((params, statistics)))

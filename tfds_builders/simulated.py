@@ -1,0 +1,38 @@
+"""Simulated CSI amplitudes from a small multipath model. No person was recorded."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from simid_jax.data.simulator import Simulator
+from tfds_builders.base import SPLIT, Builder, Example, digest_of, tensor
+
+SIMULATORS = {
+    "small": Simulator(),
+    "xrf55": Simulator(people=30, actions=2, takes=12, receivers=3, length=1000, sample_rate=200),
+}
+_LABELS = ("scene", "person", "action", "take")
+
+
+class Simulated(Builder):
+    BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in SIMULATORS]  # noqa: RUF012
+
+    @property
+    def simulator(self) -> Simulator:
+        return SIMULATORS[self.builder_config.name]
+
+    def _features(self) -> dict[str, Any]:
+        shape = self.simulator.length, self.simulator.channels
+        return {"amplitude": tensor(shape, np.float32)} | dict.fromkeys(_LABELS, np.int32)
+
+    def _source_digest(self) -> str:
+        return digest_of(dataclasses.astuple(self.simulator))
+
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Any]:
+        def make(labels: tuple[int, ...]) -> tuple[Example, list[int]]:
+            example: Example = dict(zip(_LABELS, labels, strict=True))
+            return example | {"amplitude": self.simulator.recording(*labels)}, list(labels)
+
+        return {SPLIT: self._shards(self.simulator.labels(), make, size=128)}

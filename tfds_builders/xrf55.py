@@ -1,0 +1,131 @@
+"""The Wi-Fi amplitudes of XRF55 (Wang et al., 2024), with SimID's four splits as views."""
+
+import functools
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+import threadpoolctl
+
+from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PROTOCOLS, xrf55_split
+from simid_jax.data.table import Table
+from simid_jax.errors import InputError
+from simid_jax.signal.lowpass import kept_samples
+from simid_jax.signal.preprocessing import XRF55, check_signal
+from tfds_builders.base import SPLIT, Builder, Example, digest_of, tensor
+from tfds_builders.xrf55_files import File, Labels, expected_labels, find_files, name_of
+
+VIEWS = [f"{protocol}_{side}" for protocol in XRF55_PROTOCOLS for side in ("train", "test")]
+_LABELS = ("scene", "person", "action", "take")
+
+
+def table_of(labels: list[Labels]) -> Table:
+    scene, person, action, _ = np.transpose(labels)
+    return Table.of(person, action=action, scene=scene, origin=[name_of(one) for one in labels])
+
+
+def _is_filtered(amplitude: np.ndarray) -> bool:
+    """After SimID's filter, second differences are under 1% of the variation. Noise gives 20% or more."""
+    some = amplitude[:, ::45]
+    return bool(np.diff(some, 2, axis=0).std() < 0.02 * (some - some.mean(0)).std())
+
+
+class Xrf55(Builder):
+    """`filtered` keeps every 8th sample after the filter. `raw` keeps every sample and action."""
+
+    BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in ("filtered", "raw")]  # noqa: RUF012
+
+    def __init__(self, *, source: str | None = None, **kwargs: Any) -> None:
+        self.source = source
+        super().__init__(**kwargs)
+
+    @property
+    def is_raw(self) -> bool:
+        return self.builder_config.name == "raw"
+
+    def table(self) -> Table:
+        return table_of(self.metadata["labels"])
+
+    def missing(self) -> list[Labels]:
+        stored = set(map(tuple, self.metadata["labels"]))
+        return [labels for labels in expected_labels() if labels not in stored]
+
+    def as_data_source(self, split: Any = None, **kwargs: Any) -> Any:
+        """Also takes the views `cpcs_train`, `cpcs_test`, `ca_train` and so on."""
+        if split in VIEWS:
+            protocol, side = split.split("_")
+            rows = getattr(xrf55_split(self.table(), protocol), side).row
+            if not len(rows):
+                raise InputError(f"none of the recordings of {split} were prepared")
+            runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+            split = "+".join(f"{SPLIT}[{run[0]}:{run[-1] + 1}]" for run in runs)
+        return super().as_data_source(split, **kwargs)
+
+    def _features(self) -> dict[str, Any]:
+        raw, filtered = ((XRF55.length, XRF55.channels), np.float64), (XRF55.shape, np.float32)
+        return {"amplitude": tensor(*(raw if self.is_raw else filtered))} | dict.fromkeys(
+            _LABELS, np.int32
+        )
+
+    @functools.cached_property
+    def _files(self) -> dict[Labels, File]:
+        if not self.source:
+            raise InputError(
+                f"xrf55 is not in {self.data_dir_root} yet; give its files as --source"
+            )
+        files = find_files(self.source)
+        wanted = {k: v for k, v in files.items() if self.is_raw or k[2] in XRF55_ONE_PERSON_ACTIONS}
+        if not wanted:
+            raise InputError(f"--source={self.source} has only two-person actions")
+        return wanted
+
+    def _source_digest(self) -> str | None:
+        if self.is_prepared():
+            if (
+                not self.source
+                or self.source == self.metadata["source"]
+                and not _exists(self.source)
+            ):
+                return None
+            if len(self._files) < len(self.metadata["labels"]):
+                raise InputError(
+                    f"--source has {len(self._files):,} recordings, fewer than are prepared in "
+                    f"{self.data_dir}; leave --source out or use another --data_dir"
+                )
+        return digest_of((labels, file.stamp()) for labels, file in self._files.items())
+
+    def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
+        # The threads already work on different files.
+        with threadpoolctl.threadpool_limits(1):
+            super()._download_and_prepare(*args, **kwargs)
+
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Any]:
+        self.metadata["source"] = self.source
+        return {SPLIT: self._shards(list(self._files), self._make, size=32 if self.is_raw else 256)}
+
+    def _make(self, labels: Labels) -> tuple[Example, list[int]] | None:
+        file = self._files[labels]
+        try:
+            amplitude = self._amplitude(file)
+        except InputError as error:
+            self.metadata["left_out"][name_of(labels)] = f"{file}: {error}"
+            return None
+        example: Example = dict(zip(_LABELS, labels, strict=True))
+        return example | {"amplitude": amplitude}, list(labels)
+
+    def _amplitude(self, file: File) -> np.ndarray:
+        array = file.read()
+        if array.shape != (XRF55.channels, XRF55.length) or np.iscomplexobj(array):
+            raise InputError(f"it is {array.dtype} {array.shape}, not Wi-Fi amplitudes (270, 1000)")
+        amplitude = array.T
+        check_signal(amplitude, "it")
+        if not (file.in_filtered_folder or _is_filtered(amplitude)):
+            return amplitude.astype(np.float64) if self.is_raw else XRF55.smooth(amplitude)
+        if self.is_raw:
+            raise InputError("it is already filtered, so it cannot go into the raw config")
+        return amplitude[kept_samples(XRF55.length, XRF55.step)].astype(np.float32)
+
+
+def _exists(source: str) -> bool:
+    return any(os.path.exists(part) for part in source.split(","))
