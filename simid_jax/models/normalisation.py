@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     """Mean and variance in one pass. Measuring from a sample keeps 1000 +- 0.1 exact."""
-    sample = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.ndim))]
+    middle = [slice(size // 2, size // 2 + 1) for size in x.shape]  # The ends hold padding.
+    sample = x[tuple(middle[axis] if axis in axes else slice(None) for axis in range(x.ndim))]
     origin = lax.stop_gradient(sample.astype(jnp.float32))
     offset = x.astype(jnp.float32) - origin
     mean = offset.mean(axes, keepdims=True)

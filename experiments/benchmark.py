@@ -1,0 +1,63 @@
+"""Times simid-jax beside PyTorch on whatever device is here, and writes a table and JSON.
+
+python experiments/benchmark.py --out=runs/benchmark
+"""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from simid_jax.cli.flags import Flags, run
+from simid_jax.errors import one_of
+from simid_jax.files import write_atomically, write_json
+from simid_jax.options import Options, option
+
+PARTS = ("preparation", "training", "embedding", "episodes", "table_row", "prediction", "d2t")
+SLOW_PARTS = ("whole_run", "backbones")
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark(Options):
+    out: str = option("The folder for benchmark.md and benchmark.json.", "runs/benchmark")
+    parts: tuple[str, ...] | None = option(
+        f"Default: {','.join(PARTS)}. Also whole_run, and backbones, which needs torchvision."
+    )
+    backbones: tuple[str, ...] | None = option("Which backbones to time. Default: all.")
+
+
+def main(arguments: list[str]) -> None:
+    flags = Flags(__doc__, Benchmark)
+    flags.parse(arguments)
+    options = flags(Benchmark)
+    parts = [one_of("--parts", part, PARTS + SLOW_PARTS) for part in options.parts or PARTS]
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the device.
+
+    import torch
+    from benchmarks import preparation, testing, training, wi_per81
+    from benchmarks.sheet import Sheet
+
+    torch.backends.cudnn.benchmark = True
+    names = wi_per81.TORCHVISION_NAMES
+    backbones = tuple(one_of("--backbones", name, names) for name in options.backbones or names)
+    functions = {
+        "preparation": preparation.preparation,
+        "training": training.training_step,
+        "whole_run": training.whole_run,
+        "embedding": testing.embedding,
+        "episodes": testing.episodes,
+        "table_row": testing.table_row,
+        "prediction": testing.prediction,
+        "d2t": wi_per81.d2t_test,
+        "backbones": lambda sheet: wi_per81.backbone_steps(sheet, backbones),
+    }
+    out, sheet = Path(options.out), Sheet()
+    out.mkdir(parents=True, exist_ok=True)
+    for part in parts:
+        functions[part](sheet)
+        write_json(out / "benchmark.json", sheet.as_json())
+        write_atomically(out / "benchmark.md", f"{sheet.as_markdown()}\n".encode())
+    print(sheet.as_markdown())
+
+
+if __name__ == "__main__":
+    run(main, "benchmark")

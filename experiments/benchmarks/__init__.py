@@ -1,0 +1,1 @@
+"""The parts of `benchmark.py`. Every input is random or simulated; only speed is measured."""
