@@ -1,6 +1,5 @@
 """The protocol of SimID's Table 8: fine-tune a classifier's head on n recordings, test on the rest."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from simid_jax.data.episodes import EpisodePool
 from simid_jax.data.table import GALLERY, PROBE, Table, number
@@ -21,16 +20,15 @@ from simid_jax.methods.classifier import Head, cross_entropy
 _REPEATS, _STEPS, _BATCH, _LEARNING_RATE = 5, 300, 128, 3e-3
 
 
-@functools.partial(jax.jit, static_argnames=["widths"])
+@jax.jit
 def _tuned_predictions(
-    embeddings: Array, person: Array, chosen: Array, seed: Array, widths: tuple[int, ...]
+    head: Head, embeddings: Array, person: Array, chosen: Array, key: PRNGKeyArray
 ) -> Array:
     """Trains a fresh head on the chosen rows, standardised by those rows alone."""
     centred = embeddings - embeddings.mean(0, where=chosen[:, None])
     features = centred / jnp.sqrt(jnp.square(centred).mean(where=chosen[:, None]) + 1e-12)
-    rngs, optimiser = nnx.Rngs(seed), optax.adam(_LEARNING_RATE)
-    head = Head(embeddings.shape[1], *widths, rngs=rngs)
-    batches = jax.random.choice(rngs(), len(chosen), (_STEPS, _BATCH), p=chosen.astype(jnp.float32))
+    optimiser = optax.adam(_LEARNING_RATE)
+    batches = jax.random.choice(key, len(chosen), (_STEPS, _BATCH), p=chosen.astype(jnp.float32))
 
     def step(carry: tuple[Any, Any], rows: Array) -> tuple[tuple[Any, Any], None]:
         head, state = carry
@@ -81,9 +79,9 @@ def evaluate_fine_tuning(
         for _ in range(_REPEATS):
             chosen = _choose(table, count, random)
             tested = can_query & ~chosen
-            tuned = _tuned_predictions(
-                embeddings, person, chosen, random.integers(2**31), (*hidden_widths, people)
-            )
+            rngs = nnx.Rngs(int(random.integers(2**31)))
+            head = Head(embeddings.shape[1], *hidden_widths, people, rngs=rngs)
+            tuned = _tuned_predictions(head, embeddings, person, chosen, rngs())
             np.add.at(confusion, (person[tested], np.asarray(tuned)[tested]), 1)
             np.add.at(
                 control, (person[tested], _static_predictions(static, table, chosen)[tested]), 1

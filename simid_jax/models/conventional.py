@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.convolution import max_pool
 from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, SqueezeExcite, global_mean
 from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.pooling import max_pool
 from simid_jax.models.resnet import ResNet, ResNetConfig
 
 _RESNET18 = ResNetConfig(blocks_per_stage=2, widths=(64, 128, 256, 512), squeeze_excite=False)

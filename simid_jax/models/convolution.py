@@ -3,12 +3,14 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+
+_TENSOR_CORE_CHANNELS = 8
+_ROWS_IN_CACHE = 2048
 
 
 def convolve(
@@ -21,31 +23,29 @@ def convolve(
 
     Every form computes the same sums. With no `platform` it is XLA's own convolution.
     """
-    if math.prod(kernel.shape[:-2]) == 1:
-        return _taps(x, 1, stride, 0.0)[0] @ kernel.reshape(kernel.shape[-2:])
-    if platform != "cpu":
-        return _native(x, kernel, stride)
-    if kernel.shape[-2] != x.shape[-1]:
-        return _depthwise_on_cpu(x, kernel, stride)
-    return _dense_on_cpu(x, kernel, stride)
+    if platform == "cpu":
+        return _on_cpu(x, kernel, stride)
+    if platform == "gpu" and len(kernel) > 1 and not _is_depthwise(x, kernel):
+        # cuDNN would pad too, in a pass of its own over the input, forward and backward.
+        spare = -x.shape[-1] % _TENSOR_CORE_CHANNELS
+        x, kernel = pad_axis(x, -1, 0, spare), pad_axis(kernel, -2, 0, spare)
+    return _native(x, kernel, stride)
 
 
-def max_pool(x: Array, size: int, stride: int) -> Array:
-    """Odd sizes are padded by `size // 2`. Slices beat `reduce_window`, above all backward."""
-    return functools.reduce(jnp.maximum, _taps(x, size, stride, -math.inf))
+def pad_axis(x: Array, axis: int, before: int, after: int, fill: float = 0) -> Array:
+    """Negative amounts crop."""
+    amounts = [(before, after, 0) if at == axis % x.ndim else (0, 0, 0) for at in range(x.ndim)]
+    return lax.pad(x, jnp.asarray(fill, x.dtype), amounts)
 
 
-def average_pool(x: Array, size: int) -> Array:
-    taps = _taps(x, size, size, 0.0)
-    return functools.reduce(jnp.add, taps) / len(taps)
+def _is_depthwise(x: Array, kernel: Array) -> bool:
+    return kernel.shape[-2] != x.shape[-1]
 
 
-def _taps(x: Array, size: int, stride: int, fill: float) -> list[Array]:
+def _taps(x: Array, size: int, stride: int) -> list[Array]:
     """What each position of a sliding window sees, in row-major order."""
-    axes = x.ndim - 2
-    if size % 2 and size > 1:
-        x = jnp.pad(x, [(0, 0), *[(size // 2, size // 2)] * axes, (0, 0)], constant_values=fill)
-    spans = [(length - size) // stride * stride + 1 for length in x.shape[1:-1]]
+    axes, spans = x.ndim - 2, x.shape[1:-1]
+    x = jnp.pad(x, [(0, 0), *[(size // 2, size // 2)] * axes, (0, 0)])
     return [
         lax.slice(
             x,
@@ -57,66 +57,98 @@ def _taps(x: Array, size: int, stride: int, fill: float) -> list[Array]:
     ]
 
 
-def channels_last(
-    x: Array,
-    kernel: Array,
-    padding: Sequence[tuple[int, int]],
-    stride: int = 1,
-    input_dilation: int = 1,
-    kernel_dilation: int = 1,
-) -> Array:
+def _native(x: Array, kernel: Array, stride: int) -> Array:
+    if len(kernel) == 1:
+        return _taps(x, 1, stride)[0] @ kernel.reshape(kernel.shape[-2:])
     space = "DHW"[5 - x.ndim :]
     return lax.conv_general_dilated(
         x,
         kernel,
         [stride] * len(space),
-        padding,
-        [input_dilation] * len(space),
-        [kernel_dilation] * len(space),
-        (f"N{space}C", f"{space}IO", f"N{space}C"),
+        [(taps // 2, taps // 2) for taps in kernel.shape[:-2]],
+        dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
         feature_group_count=x.shape[-1] // kernel.shape[-2],
     )
 
 
-def _native(x: Array, kernel: Array, stride: int) -> Array:
-    return channels_last(x, kernel, [(taps // 2, taps // 2) for taps in kernel.shape[:-2]], stride)
-
-
-def _depthwise_on_cpu(x: Array, kernel: Array, stride: int) -> Array:
+def _forward_on_cpu(x: Array, kernel: Array, stride: int) -> Array:
+    """XLA's depthwise convolution is 40 times slower than these shifted products."""
+    if not _is_depthwise(x, kernel):
+        return _native(x, kernel, stride)
     weights = kernel.reshape(-1, x.shape[-1])
-    taps = _taps(x, kernel.shape[0], stride, 0.0)
-    return functools.reduce(jnp.add, (tap * weights[index] for index, tap in enumerate(taps)))
+
+    def shifted_products(x: Array) -> Array:
+        taps = _taps(x, len(kernel), stride)
+        return functools.reduce(jnp.add, (tap * weights[at] for at, tap in enumerate(taps)))
+
+    def undefined(x: Array) -> Array:
+        return jnp.full_like(_taps(x, 1, stride)[0], jnp.nan)
+
+    # The branch stops XLA from computing the sum again inside each of its readers.
+    return lax.cond(jnp.isnan(weights[0, 0]), undefined, shifted_products, x)
 
 
-_dense_on_cpu = jax.custom_vjp(_native, nondiff_argnums=(2,))
-
-
-def _dense_gradients(stride: int, saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
-    """Both gradients as channels-last convolutions.
-
-    Inside a loop, XLA's CPU backend runs any other layout about 70 times slower. The barriers stop
-    it from folding the transposes back in.
-    """
-    x, kernel = saved
-    space = tuple(range(1, x.ndim - 1))
-    pads = [taps // 2 for taps in kernel.shape[:-2]]
-    unread = [x.shape[axis] - 1 - (grad.shape[axis] - 1) * stride for axis in space]
-    barrier = lax.optimization_barrier
-    x_grad = channels_last(
-        grad,
-        barrier(jnp.flip(kernel, range(len(space))).swapaxes(-1, -2)),
-        [(pad, pad + extra) for pad, extra in zip(pads, unread, strict=True)],
-        input_dilation=stride,
+def _input_gradient(x: Array, kernel: Array, stride: int, grad: Array) -> Array:
+    space = tuple(range(x.ndim - 2))
+    flipped = jnp.flip(kernel, space)
+    flipped = lax.optimization_barrier(flipped if _is_depthwise(x, kernel) else flipped.mT)
+    if stride == 1:
+        return _forward_on_cpu(grad, flipped, 1)
+    spans = zip(x.shape[1:-1], grad.shape[1:-1], strict=True)
+    holes = [(0, whole - 1 - (strided - 1) * stride, stride - 1) for whole, strided in spans]
+    if _is_depthwise(x, kernel):
+        spread = lax.pad(grad, jnp.zeros((), grad.dtype), [(0, 0, 0), *holes, (0, 0, 0)])
+        return _forward_on_cpu(lax.optimization_barrier(spread), flipped, 1)
+    # Each tap's share is one product, where a dilated convolution would multiply the holes too.
+    parts = jnp.split(
+        grad @ jnp.moveaxis(kernel, -1, 0).reshape(kernel.shape[-1], -1),
+        kernel[..., 0, 0].size,
+        axis=-1,
     )
-    kernel_grad = channels_last(
-        barrier(x.swapaxes(0, -1)),
-        barrier(jnp.moveaxis(grad, 0, -2)),
-        [(pad, pad - extra) for pad, extra in zip(pads, unread, strict=True)],
-        kernel_dilation=stride,
-    )
-    return x_grad, jnp.moveaxis(barrier(kernel_grad), 0, -2)
+    return jax.linear_transpose(lambda x: _taps(x, len(kernel), stride), x)(parts)[0]
 
 
-_dense_on_cpu.defvjp(
-    lambda x, kernel, stride: (_native(x, kernel, stride), (x, kernel)), _dense_gradients
+def _kernel_gradient(x: Array, kernel: Array, stride: int, grad: Array) -> Array:
+    """A few recordings at a time, so that their unrolled windows stay in the cache."""
+    if _is_depthwise(x, kernel):
+        return _depthwise_kernel_gradient(x, kernel, stride, grad)
+    rows_each = math.prod(grad.shape[1:-1])
+    parts = -(-len(x) // max(1, _ROWS_IN_CACHE // rows_each))
+    parts = next((count for count in range(parts, 2 * parts) if len(x) % count == 0), parts)
+
+    def in_parts(array: Array) -> Array:
+        return pad_axis(array, 0, 0, -len(x) % parts).reshape(parts, -1, *array.shape[1:])
+
+    def add_part(total: Array, part: tuple[Array, Array]) -> tuple[Array, None]:
+        taps, rows = _taps(part[0], len(kernel), stride), part[1].reshape(-1, grad.shape[-1])
+        sums = jnp.concatenate(taps, axis=-1).reshape(len(rows), -1).T @ rows
+        return total + sums.reshape(kernel.shape), None
+
+    return lax.scan(add_part, jnp.zeros_like(kernel), (in_parts(x), in_parts(grad)))[0]
+
+
+def _depthwise_kernel_gradient(x: Array, kernel: Array, stride: int, grad: Array) -> Array:
+    """Sums over recordings and a few rows in one fused loop; a reduction would copy every tap."""
+    height = grad.shape[1]
+    bands = next(count for count in (8, 4, 2, 1) if height % count == 0)
+
+    def add_recording(totals: list[Array], one: tuple[Array, Array]) -> tuple[list[Array], None]:
+        products = (tap[0] * one[1] for tap in _taps(one[0][None], len(kernel), stride))
+        return [
+            sum(jnp.split(p, bands), total) for total, p in zip(totals, products, strict=True)
+        ], None
+
+    zeros = [jnp.zeros_like(grad[0, : height // bands])] * (kernel.size // x.shape[-1])
+    totals = jnp.stack(lax.scan(add_recording, zeros, (x, grad))[0])
+    return totals.reshape(len(zeros), -1, x.shape[-1]).sum(1).reshape(kernel.shape)
+
+
+# XLA's own gradients use layouts that its CPU backend runs about 70 times slower inside a loop.
+_on_cpu = jax.custom_vjp(_forward_on_cpu, nondiff_argnums=(2,))
+_on_cpu.defvjp(
+    lambda x, kernel, stride: (_forward_on_cpu(x, kernel, stride), (x, kernel)),
+    lambda stride, saved, grad: (
+        _input_gradient(*saved, stride, grad),
+        _kernel_gradient(*saved, stride, grad),
+    ),
 )

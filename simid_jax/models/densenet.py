@@ -5,10 +5,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.convolution import average_pool, max_pool
 from simid_jax.models.decimated import Decimated
-from simid_jax.models.layers import Conv, ConvNorm, Encoder, global_mean, kaiming_fan_in
+from simid_jax.models.initialisers import kaiming_fan_in
+from simid_jax.models.layers import Conv, ConvNorm, Encoder, global_mean
 from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.pooling import average_pool, max_pool
 
 _STEM_WIDTH, _GROWTH, _BOTTLENECK = 64, 32, 128
 _LAYERS_PER_BLOCK = (6, 12, 24, 16)

@@ -11,13 +11,10 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from simid_jax.models.convolution import convolve
 from simid_jax.models.decimated import Decimated
+from simid_jax.models.initialisers import Initialiser, constant, draw, uniform
 from simid_jax.models.normalisation import RunningNorm
 
 Activation = Callable[[Array], Array]
-Initialiser = Callable[[PRNGKeyArray, tuple[int, ...]], Array]
-
-kaiming_fan_in = jax.nn.initializers.variance_scaling(2, "fan_in", "normal")
-kaiming_fan_out = jax.nn.initializers.variance_scaling(2, "fan_out", "normal")
 
 
 class Encoder(nnx.Module):
@@ -49,14 +46,12 @@ class Weighted(nnx.Module):
     def __init__(
         self, shape: tuple[int, ...], bias: bool, init: Initialiser | None, rngs: nnx.Rngs
     ) -> None:
-        bound = 1 / math.sqrt(math.prod(shape[:-1]))
-
-        def uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-            return jax.random.uniform(key, shape, minval=-bound, maxval=bound)
-
-        bias_init = jax.nn.initializers.zeros if init else uniform
-        self.kernel = nnx.Param((init or uniform)(rngs.params(), shape))
-        self.bias = nnx.Param(bias_init(rngs.params(), shape[-1:])) if bias else nnx.data(None)
+        default = uniform(1 / math.sqrt(math.prod(shape[:-1])))
+        self.kernel = nnx.Param(draw(init or default, rngs.params(), shape))
+        self.bias: nnx.Param | None = nnx.data(None)
+        if bias:
+            start = constant(0, shape[-1]) if init else draw(default, rngs.params(), shape[-1:])
+            self.bias = nnx.Param(start)
         self.compute_dtype: DTypeLike = jnp.float32
         self.platform: str | None = None
 

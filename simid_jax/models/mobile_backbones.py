@@ -4,9 +4,11 @@ import dataclasses
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray
 
+from simid_jax.models.initialisers import kaiming_fan_out
 from simid_jax.models.layers import (
     Activation,
     Conv,
@@ -14,10 +16,20 @@ from simid_jax.models.layers import (
     Dense,
     SqueezeExcite,
     dropout,
-    kaiming_fan_out,
     subkey,
 )
 from simid_jax.models.normalisation import BatchNorm
+
+
+@jax.custom_jvp
+def _hard_swish(x: Array) -> Array:
+    """`jax.nn.hard_swish`, with a derivative that is one select in place of five operations."""
+    return x * jnp.clip(x / 6 + 0.5, 0, 1)
+
+
+_hard_swish.defjvps(
+    lambda dx, _, x: dx * jnp.where(jnp.abs(x) < 3, x / 3 + 0.5, (x > 0).astype(x.dtype))
+)
 
 
 class Block(NamedTuple):
@@ -82,15 +94,15 @@ MOBILENET_V3_SMALL = MobileConfig(
         Block(16, 3, 2, 8, 16, jax.nn.relu),
         Block(72, 3, 2, 0, 24, jax.nn.relu),
         Block(88, 3, 1, 0, 24, jax.nn.relu),
-        Block(96, 5, 2, 24, 40, jax.nn.hard_swish),
-        *[Block(240, 5, 1, 64, 40, jax.nn.hard_swish)] * 2,
-        Block(120, 5, 1, 32, 48, jax.nn.hard_swish),
-        Block(144, 5, 1, 40, 48, jax.nn.hard_swish),
-        Block(288, 5, 2, 72, 96, jax.nn.hard_swish),
-        *[Block(576, 5, 1, 144, 96, jax.nn.hard_swish)] * 2,
+        Block(96, 5, 2, 24, 40, _hard_swish),
+        *[Block(240, 5, 1, 64, 40, _hard_swish)] * 2,
+        Block(120, 5, 1, 32, 48, _hard_swish),
+        Block(144, 5, 1, 40, 48, _hard_swish),
+        Block(288, 5, 2, 72, 96, _hard_swish),
+        *[Block(576, 5, 1, 144, 96, _hard_swish)] * 2,
     ),
     features=576,
-    activation=jax.nn.hard_swish,
+    activation=_hard_swish,
     squeeze_activation=jax.nn.relu,
     gate=jax.nn.hard_sigmoid,
     epsilon=1e-3,

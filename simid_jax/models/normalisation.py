@@ -9,46 +9,44 @@ from flax import nnx
 from jax import lax
 from jaxtyping import Array, Float
 
-
-def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
-    """Mean and variance in one pass. Measuring from a sample keeps 1000 +- 0.1 exact."""
-    middle = [slice(size // 2, size // 2 + 1) for size in x.shape]  # The ends hold padding.
-    sample = x[tuple(middle[axis] if axis in axes else slice(None) for axis in range(x.ndim))]
-    origin = lax.stop_gradient(sample.astype(jnp.float32))
-    offset = x.astype(jnp.float32) - origin
-    mean = offset.mean(axes, keepdims=True)
-    return origin + mean, jnp.maximum(jnp.square(offset).mean(axes, keepdims=True) - mean**2, 0)
+from simid_jax.models.initialisers import constant
 
 
 def _affine(x: Array, mean: Array, gain: Array, bias: Array | float) -> Array:
     return ((x.astype(jnp.float32) - mean) * gain + bias).astype(x.dtype)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _batch_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> tuple[Array, Array, Array]:
-    mean, variance = (moment.ravel() for moment in _moments(x, tuple(range(x.ndim - 1))))
-    return _affine(x, mean, scale * lax.rsqrt(variance + epsilon), bias), mean, variance
-
-
 def _batch_norm_forward(
     x: Array, scale: Array, bias: Array, epsilon: float
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-    y, mean, variance = _batch_norm(x, scale, bias, epsilon)
-    return (y, mean, variance), (x, scale, mean, lax.rsqrt(variance + epsilon))
+    axes = tuple(range(x.ndim - 1))
+    # Measuring from a sample keeps one pass exact, even for values of 1000 +- 0.1.
+    origin = x[tuple(size // 2 for size in x.shape[:-1])].astype(jnp.float32)
+    offset = x.astype(jnp.float32) - origin
+    shift = offset.mean(axes)
+    variance = jnp.maximum(jnp.square(offset).mean(axes) - shift**2, 0)
+    inverse_deviation = lax.rsqrt(variance + epsilon)
+    gain = scale * inverse_deviation
+    y = (offset * gain + (bias - shift * gain)).astype(x.dtype)
+    return (y, origin + shift, variance), (x, origin, shift, inverse_deviation, gain)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _batch_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> tuple[Array, ...]:
+    return _batch_norm_forward(x, scale, bias, epsilon)[0]
 
 
 def _batch_norm_backward(
     epsilon: float, saved: tuple[Array, ...], grads: tuple[Array, ...]
 ) -> tuple[Array, Array, Array]:
     """Two sums over the batch in one pass, where autodiff makes several passes."""
-    x, scale, mean, inverse_deviation = saved
+    x, origin, shift, inverse_deviation, gain = saved
     axes, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
-    grad = grads[0].astype(jnp.float32)
-    standard = (x.astype(jnp.float32) - mean) * inverse_deviation
-    bias_grad, scale_grad = grad.sum(axes), (grad * standard).sum(axes)
-    x_grad = (grad - bias_grad / count - standard * (scale_grad / count)) * (
-        scale * inverse_deviation
-    )
+    grad, offset = grads[0].astype(jnp.float32), x.astype(jnp.float32) - origin
+    bias_grad = grad.sum(axes)
+    scale_grad = ((grad * offset).sum(axes) - shift * bias_grad) * inverse_deviation
+    slope = scale_grad * inverse_deviation / count
+    x_grad = (grad - offset * slope + (shift * slope - bias_grad / count)) * gain
     return x_grad.astype(x.dtype), scale_grad, bias_grad
 
 
@@ -59,8 +57,8 @@ class RunningNorm(nnx.Module):
     """Keeps running statistics, which `.eval()` switches to. `momentum=0.1` is PyTorch's."""
 
     def __init__(self, features: int, epsilon: float = 1e-5, momentum: float = 0.1) -> None:
-        self.mean = nnx.BatchStat(jnp.zeros(features))
-        self.var = nnx.BatchStat(jnp.ones(features))
+        self.mean = nnx.BatchStat(constant(0, features))
+        self.var = nnx.BatchStat(constant(1, features))
         self.epsilon, self.momentum = epsilon, momentum
         self.use_running_average = False
 
@@ -79,8 +77,8 @@ class RunningNorm(nnx.Module):
 class BatchNorm(RunningNorm):
     def __init__(self, features: int, epsilon: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__(features, epsilon, momentum)
-        self.scale = nnx.Param(jnp.ones(features))
-        self.bias = nnx.Param(jnp.zeros(features))
+        self.scale = nnx.Param(constant(1, features))
+        self.bias = nnx.Param(constant(0, features))
 
     def gain(self) -> Array:
         """What each feature is multiplied by in evaluation mode."""
@@ -100,6 +98,7 @@ class InstanceNorm(RunningNorm):
     def __call__(self, x: Float[Array, "batch time features"]) -> Array:
         if self.use_running_average:
             return _affine(x, self.mean[...], self.inverse_deviation(), 0.0)
-        mean, variance = _moments(x, (1,))
+        mean = x.mean(1, jnp.float32, keepdims=True)
+        variance = jnp.square(x.astype(jnp.float32) - mean).mean(1, keepdims=True)
         self.track(mean.mean((0, 1)), variance.mean((0, 1)), x.shape[1])
         return _affine(x, mean, lax.rsqrt(variance + self.epsilon), 0.0)

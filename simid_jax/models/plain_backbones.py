@@ -4,9 +4,10 @@ import jax
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray
 
-from simid_jax.models.convolution import max_pool
-from simid_jax.models.layers import Conv, ConvNorm, kaiming_fan_out
+from simid_jax.models.initialisers import kaiming_fan_out
+from simid_jax.models.layers import Conv, ConvNorm
 from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.pooling import max_pool
 
 VGG16 = (2, 2, 3, 3, 3)
 VGG19 = (2, 2, 4, 4, 4)

@@ -6,10 +6,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.convolution import max_pool
 from simid_jax.models.densenet import DenseNet
-from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, dropout, kaiming_fan_out, subkey
+from simid_jax.models.initialisers import constant, kaiming_fan_out, normal
+from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, dropout, subkey
 from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.pooling import max_pool
 from simid_jax.models.resnet import ResNet
 from simid_jax.models.scorers import Present, Scorer
 
@@ -53,8 +54,8 @@ class RelationScorer(Scorer):
             return ConvNorm(conv, BatchNorm(_WIDTH), jax.nn.relu)
 
         def linear(inputs: int, outputs: int) -> Dense:
-            layer = Dense(inputs, outputs, init=jax.nn.initializers.normal(0.01), rngs=rngs)
-            layer.bias = nnx.Param(jnp.ones(outputs))
+            layer = Dense(inputs, outputs, init=normal(0.01), rngs=rngs)
+            layer.bias = nnx.Param(constant(1, outputs))
             return layer
 
         self.first, self.second = block(2 * _WIDTH), block(_WIDTH)

@@ -7,10 +7,10 @@ import jax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.convolution import max_pool
 from simid_jax.models.decimated import Decimated
 from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, SqueezeExcite, global_mean
 from simid_jax.models.normalisation import BatchNorm, InstanceNorm, RunningNorm
+from simid_jax.models.pooling import max_pool
 
 _SQUEEZE_REDUCTION = 16
 

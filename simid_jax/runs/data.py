@@ -16,7 +16,6 @@ from simid_jax.errors import InputError, listing
 from simid_jax.options import DataOptions
 from simid_jax.signal.preprocessing import WI_PER81_AMPLITUDES, Preprocessing
 
-
 Reader = Callable[[np.ndarray], Iterable[np.ndarray]]
 
 _log = logging.getLogger(__name__)

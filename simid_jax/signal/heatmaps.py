@@ -59,11 +59,12 @@ def render(windows: Float[Array, "batch packets subcarriers"]) -> Float[Array, "
     packets, subcarriers = windows.shape[1:]
     rows, columns = _picture_sources(packets, subcarriers)
     colours = jnp.asarray(_viridis() / np.float32(255))[_colour_index(windows)]
-    return jnp.einsum(
-        "hp,bpsc,ws->bhwc",
-        _enlarge_and_resize(rows, packets, INPUT_SHAPE[0]),
-        colours,
-        _enlarge_and_resize(columns, subcarriers, INPUT_SHAPE[1]),
-        precision=jax.lax.Precision.HIGHEST,
-        optimize=[(1, 2), (0, 1)],
+    down = _enlarge_and_resize(rows, packets, INPUT_SHAPE[0])
+    # Acting on each colour alike keeps channels last, so nothing is transposed.
+    across = np.kron(
+        _enlarge_and_resize(columns, subcarriers, INPUT_SHAPE[1]).T, np.eye(3, dtype="f")
     )
+    batch = windows.shape[0]
+    with jax.default_matmul_precision("highest"):
+        tall = jnp.broadcast_to(down, (batch, *down.shape)) @ colours.reshape(batch, packets, -1)
+        return (tall @ across).reshape(batch, *INPUT_SHAPE, 3)

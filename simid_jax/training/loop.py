@@ -24,7 +24,7 @@ from simid_jax.training.trainer import Trainer
 
 Validator = Callable[[Method], dict[str, float]]
 
-_SECONDS_PER_CALL = 2.0
+_SECONDS_PER_CALL = 4.0
 _LOG_ENTRIES = 100
 _PROFILED_STEPS = 3
 
@@ -56,7 +56,7 @@ def _catching_signals() -> Iterator[list[int]]:
 
 
 def advance_in_calls(trainer: Trainer, boundary: int | None = None) -> Iterator[float]:
-    """Trains to the end in calls of about two seconds, and yields each call's mean loss.
+    """Trains to the end in calls of about four seconds, and yields each call's mean loss.
 
     No call runs past a multiple of `boundary`. How steps fall into calls does not change them.
     """
