@@ -88,6 +88,16 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def compiler_options() -> dict[str, Any]:
+    """For programs that run a network."""
+    tuned: dict[str, dict[str, Any]] = {
+        "cpu": {"xla_cpu_prefer_vector_width": 512},
+        # On an H100, searching for Triton products is slow to compile and no quicker than cuBLAS.
+        "gpu": {"xla_gpu_enable_triton_gemm": False},
+    }
+    return tuned.get(jax.default_backend(), {})
+
+
 def is_lead() -> bool:
     """Whether this is the one process that writes and prints."""
     return jax.process_index() == 0

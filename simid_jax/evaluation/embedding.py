@@ -45,6 +45,7 @@ class Embedder:
         self._program = jax.jit(
             lambda leaves, batch: embed_batch(structure.unflatten(leaves), batch),
             out_shardings=devices.whole(),
+            compiler_options=devices.compiler_options(),
         )
 
     def use_weights(self, module: nnx.Module) -> None:

@@ -4,6 +4,7 @@ from simid_jax.models.catalogue import HEATMAP_ENCODERS, SERIES_ENCODERS, SIMID_
 from simid_jax.models.decimated import Decimated
 from simid_jax.models.densenet import DenseNet
 from simid_jax.models.layers import Encoder, configure
+from simid_jax.models.linen import to_linen
 from simid_jax.models.packet_mlp import PacketMLP
 from simid_jax.models.resnet import RESNET10, SE_RESNET10, SE_RESNET18, ResNet, ResNetConfig
 from simid_jax.models.scorers import L2, Cosine, MeanDistance, ReleasedSim, Scorer, Sim
@@ -32,4 +33,5 @@ __all__ = [
     "Sim",
     "TwoStream",
     "configure",
+    "to_linen",
 ]

@@ -97,7 +97,7 @@ _FAST = {
         Recipe("", "wiai_id", "multi_scale_cnn", 600, 2e-3),
         Recipe("", "widual", "dual_attention", 600, 2e-3),
         Recipe(
-            *("", "siamese_heatmap", "baseline_dropout", 4000, 1e-3, Sampling(batch_size=64)),
+            *("", "siamese_heatmap", "baseline_dropout", 2000, 7e-4, Sampling(batch_size=64)),
             validate_every=250,
         ),
         Recipe("", "cosine_softmax", "packet_mlp", 1000, 3e-3),

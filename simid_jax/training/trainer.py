@@ -16,11 +16,6 @@ from simid_jax.training.step import State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
 _MOST_FITTED_VALUES = 2**25
-_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {"xla_cpu_prefer_vector_width": 512},
-    # On an H100, searching for Triton products lengthens compiling and gains nothing over cuBLAS.
-    "gpu": {"xla_gpu_enable_triton_gemm": False},
-}
 
 
 def choose_placement(data_bytes: int, device_bytes: int | None, device_count: int) -> str:
@@ -65,7 +60,7 @@ class Trainer:
 
         whole = devices.whole()
         self._sample = jax.jit(self._step.sample, out_shardings=whole)
-        tuning = _COMPILER_OPTIONS.get(jax.default_backend())
+        tuning = devices.compiler_options()
         self._update, self._many = (
             jax.jit(program, donate_argnums=0, out_shardings=whole, compiler_options=tuning)
             for program in (self._step.update, self._step.many)

@@ -1,0 +1,221 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from simid_jax import InputError
+from simid_jax.data import EpisodePool, Table
+from simid_jax.evaluation import (
+    Embedder,
+    classify,
+    evaluate_few_shot,
+    evaluate_retrieval,
+    predictors,
+    retrieval,
+)
+from simid_jax.evaluation.few_shot import confusions, nth_episode
+from simid_jax.evaluation.open_set import Calibration, evaluate_open_set, impostor_gaps
+from simid_jax.models import L2, Cosine, MeanDistance, ReleasedSim, Sim
+
+FEATURES = 8
+
+
+def clusters(people=5, actions=2, takes=8, noise=1.0, seed=0):
+    random = np.random.default_rng(seed)
+    action, person, _ = np.indices((actions, people, takes)).reshape(3, -1)
+    centres = np.random.default_rng(1).standard_normal((people, FEATURES))
+    embeddings = 30 + centres[person] + noise * random.standard_normal((len(person), FEATURES))
+    return embeddings.astype(np.float32), Table.of(person, action=action)
+
+
+def unit(x, axis=-1):
+    return x / np.linalg.norm(x, axis=axis, keepdims=True)
+
+
+def plain_scores(name, scorer, query, support):
+    """Each scorer from its definition, in float64, for [ways, shots, features] of support."""
+    squares = (support.mean(1) - query) ** 2
+    if name == "l2":
+        return -squares.sum(1)
+    if name == "cosine":
+        return -((unit(support).mean(1) - unit(query)) ** 2).sum(1)
+    if name == "mean_distance":
+        return -((support - query) ** 2).sum(2).mean(1)
+    weights, bias = np.asarray(scorer.linear.kernel[...])[:, 0], float(scorer.linear.bias[0])
+    if name == "sim_released":
+        return -unit(unit(squares, axis=0) @ weights + bias)
+    first = scorer.first_norm
+    return (
+        (squares - np.asarray(first.mean[...]))
+        / np.sqrt(np.asarray(first.var[...]) + 1e-5)
+        @ weights
+    )
+
+
+@pytest.mark.parametrize("name", ["l2", "cosine", "mean_distance", "sim", "sim_released"])
+def test_vectorised_predictions_equal_a_plain_loop(name):
+    embeddings, table = clusters()
+    uneven = (table.person != "4") | (table.action != "1")
+    uneven[[0, 1, 9]] = False
+    embeddings, table = embeddings[uneven], table[uneven]
+    scorer = {
+        "l2": L2(),
+        "cosine": Cosine(),
+        "mean_distance": MeanDistance(),
+        "sim": Sim(FEATURES, rngs=nnx.Rngs(0)),
+        "sim_released": ReleasedSim(FEATURES, rngs=nnx.Rngs(0)),
+    }[name]
+    scorer(embeddings[:20], scorer.prototype(embeddings[20:30, None]))  # Moves Sim's statistics.
+    pool = EpisodePool.of(table, 3)
+    episodes = jax.vmap(lambda index: nth_episode(jax.random.key(7), index, pool, 3, None))(
+        np.arange(300)
+    )
+    expected = np.zeros((5, 5), int)
+    for group, person, present, support, query, label in zip(
+        *map(np.asarray, episodes), strict=True
+    ):
+        recordings = embeddings[pool.rows[group]].astype(float)
+        scores = plain_scores(name, scorer, recordings[query[0]], recordings[support[present]])
+        expected[person[label[0]], person[scores.argmax()]] += 1
+
+    ways = [
+        make(scorer, embeddings, pool)
+        for make in (predictors.from_embeddings, predictors.gathering)
+    ]
+    for confusion in confusions(ways, pool, shots=3, episodes=300, seed=7):
+        np.testing.assert_array_equal(confusion, expected)
+
+
+def test_the_result_depends_on_the_seed_and_not_on_the_chunk():
+    embeddings, table = clusters()
+    pool = EpisodePool.of(table, 2)
+    predictor = [predictors.from_embeddings(L2(), embeddings, pool)]
+    first, *others = (confusions(predictor, pool, 2, 1001, 3, 0, chunk) for chunk in (7, 4096))
+    assert first.sum() == 1001 and (first == others).all()
+    assert (first != confusions(predictor, pool, 2, 1001, 3, 1, 7)).any()
+
+
+def test_shuffled_labels_and_constant_embeddings_score_at_chance():
+    embeddings, table = clusters(actions=20, noise=0.1)
+    shuffled = np.random.default_rng(0).permutation(embeddings)
+    scores = [
+        evaluate_few_shot(e, table, episodes=20_000)[0]
+        for e in (embeddings, shuffled, 0 * shuffled)
+    ]
+    assert scores[0]["accuracy"] > 0.99
+    assert [score["accuracy"] for score in scores[1:]] == pytest.approx([0.2, 0.2], abs=0.02)
+    assert scores[1]["chance"] == pytest.approx(0.2)
+
+
+def test_the_control_sees_the_same_episodes_and_each_person_is_scored():
+    embeddings, table = clusters()
+    (result,) = evaluate_few_shot(embeddings, table, episodes=999, static=embeddings)
+    assert result["static_control"] == result["accuracy"]
+    true, predicted = (
+        index.ravel().repeat(result["confusion"].ravel()) for index in np.indices((5, 5))
+    )
+    expected = metrics.precision_recall_fscore_support(true, predicted)
+    for name, values in zip(("precision", "recall", "f1", "queries"), expected, strict=True):
+        np.testing.assert_allclose([person[name] for person in result["people"]], values)
+
+
+def test_the_interval_covers_fresh_recordings_however_many_episodes():
+    results = [
+        evaluate_few_shot(*clusters(takes=20, seed=seed), episodes=20_000)[0] for seed in range(60)
+    ]
+    truth = np.mean([result["accuracy"] for result in results])
+    assert np.mean([low <= truth <= high for low, high in (r["ci95"] for r in results)]) >= 0.9
+    assert 0.1 < np.ptp(results[0]["ci95"]) < 0.15
+
+
+def test_embeddings_that_are_not_finite_are_refused():
+    embeddings, table = clusters()
+    embeddings[3] = np.nan
+    with pytest.raises(InputError, match="not finite"):
+        evaluate_few_shot(embeddings, table)
+
+
+@pytest.mark.parametrize("scorer", [L2(), ReleasedSim(512, rngs=nnx.Rngs(0))])
+def test_a_thousand_ways_need_no_array_of_differences(scorer):
+    shapes = (jax.ShapeDtypeStruct((count, 512), np.float32) for count in (4096, 1000))
+    program = (
+        jax.jit(lambda queries, prototypes: scorer(queries, prototypes)).lower(*shapes).compile()
+    )
+    assert program.memory_analysis().temp_size_in_bytes < 4096 * 1000 * 512 * 4 / 50
+
+
+def test_classify_in_blocks():
+    support = np.random.default_rng(0).standard_normal((1000, 1, 16), np.float32)
+    labels = np.arange(10_001) % 1000
+    np.testing.assert_array_equal(classify(support[labels, 0] + 0.01, support), labels)
+
+
+def test_any_function_embeds_any_number_of_recordings_with_one_program():
+    traces = []
+    embed = Embedder(lambda batch: traces.append(batch.shape) or batch.mean(1))
+    signals = np.random.default_rng(0).random((150, 4, 3), np.float32)
+    np.testing.assert_allclose(embed(signals), signals.mean(1), rtol=1e-6)
+    assert len(traces) == 1
+
+
+@given(st.integers(0, 10**6))
+def test_average_precision_agrees_with_scikit_learn(seed):
+    random = np.random.default_rng(seed)
+    scores, same = random.random((5, 30)), random.random((5, 30)) < 0.2
+    same[:, 0] = True
+    expected = [metrics.average_precision_score(*row) for row in zip(same, scores, strict=True)]
+    np.testing.assert_allclose(
+        retrieval.average_precision(retrieval.ranked_matches(scores, same)), expected
+    )
+
+
+@pytest.fixture
+def probes_and_gallery():
+    return Table.of(np.tile(np.arange(20).repeat(3), 2), role=np.repeat(["probe", "gallery"], 60))
+
+
+def test_a_perfect_ranking_scores_one_and_the_published_formula_does_not(probes_and_gallery):
+    embeddings = np.eye(20)[probes_and_gallery.person.astype(int)]
+    result = evaluate_retrieval(embeddings, probes_and_gallery, static=embeddings)
+    assert result["map"] == result["rank1"] == result["static_control"]["map"] == 1
+    assert result["verification"]["equal_error_rate"] == 0
+    assert retrieval.published_map(embeddings, probes_and_gallery) == pytest.approx(0.583, abs=1e-3)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.3])
+def test_ties_and_zero_signatures_never_help(probes_and_gallery, value):
+    result = evaluate_retrieval(np.full((120, 7), value), probes_and_gallery)
+    assert result["rank10"] == 0 and result["map"] < result["chance"]
+    assert result["verification"]["equal_error_rate"] >= 0.5
+
+
+def test_equal_error_rate_agrees_with_scikit_learn(probes_and_gallery):
+    person = probes_and_gallery.person.astype(int)
+    embeddings = np.eye(20)[person] + 0.3 * np.random.default_rng(0).standard_normal((120, 20))
+    scores, same = unit(embeddings[:60]) @ unit(embeddings[60:]).T, person[:60, None] == person[60:]
+    false_accept, true_accept, _ = metrics.roc_curve(same.ravel(), scores.ravel())
+    result = evaluate_retrieval(embeddings, probes_and_gallery)["verification"]
+    assert result["equal_error_rate"] == pytest.approx(
+        np.maximum(false_accept, 1 - true_accept).min()
+    )
+    assert result["ci95"][0] < result["equal_error_rate"] < result["ci95"][1]
+
+
+def test_a_threshold_from_some_people_holds_for_others_at_any_gallery_size():
+    random = np.random.default_rng(0)
+
+    def people(count):
+        spread = random.standard_normal((count, 1, FEATURES)) + 0.3 * random.standard_normal(
+            (count, 2, FEATURES)
+        )
+        return spread.reshape(-1, FEATURES).astype(np.float32), Table.of(np.arange(count).repeat(2))
+
+    calibration = Calibration.of([impostor_gaps(L2(), *people(150))])
+    measured = evaluate_open_set(*people(300), L2(), calibration)["calibrated"]
+    assert 0.02 < measured["false_accept_rate"] < 0.07 and measured["identification_rate"] > 0.5
+    gallery, strangers = people(1000)[0][::2], people(2000)[0][::2]
+    widest = calibration.widest_gaps(np.ones(1000), 0.05)[0]
+    assert 0.005 < np.mean(-np.asarray(L2()(strangers, gallery)).max(1) < widest) < 0.08

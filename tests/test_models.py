@@ -1,0 +1,153 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from simid_jax.methods import ModelConfig, build
+from simid_jax.models import SIMID_ENCODERS, Decimated, ReleasedSim, Sim
+from simid_jax.models.convolution import convolve
+from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.pooling import max_pool
+from simid_jax.models.statistics import LogCovariance
+from simid_jax.signal import lowpass
+
+
+def random(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def parameters(make):
+    return sum(leaf.size for leaf in jax.tree.leaves(nnx.state(nnx.eval_shape(make), nnx.Param)))
+
+
+def value_and_gradients(function, *arguments):
+    def both(*arguments):
+        value, backward = jax.vjp(function, *arguments)
+        return value, *backward(jnp.asarray(random(*value.shape, seed=1)))
+
+    return jax.jit(both)(*arguments)
+
+
+def assert_same_function(ours, plain, *arguments):
+    pairs = zip(*(value_and_gradients(f, *arguments) for f in (ours, plain)), strict=True)
+    for got, expected in pairs:
+        np.testing.assert_allclose(got, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("encoder", "count"),
+    [
+        ("se_resnet10", 2_144_512),
+        ("se_resnet18", 4_356_352),
+        ("resnet10", 2_093_312),
+        ("densenet121", 5_640_000),
+    ],
+)
+def test_simid_parameter_counts(encoder, count):
+    assert parameters(lambda: SIMID_ENCODERS[encoder](270, nnx.Rngs(0))) == count
+
+
+@pytest.mark.parametrize(
+    ("encoder", "count"),
+    [
+        ("baseline", 22_650_641),
+        ("baseline_dropout", 22_650_641),
+        ("vgg16", 17_431_441),
+        ("vgg19", 22_743_697),
+        ("densenet121", 12_283_601),
+        ("efficientnet_b0", 11_958_733),
+        ("mobilenet_v3", 4_552_817),
+    ],
+)
+def test_wi_per81_parameter_counts(encoder, count):
+    assert (
+        parameters(lambda: build(ModelConfig("siamese_heatmap", encoder, 52, people=81))) == count
+    )
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [
+        ((5, 21, 6), (7, 6, 4), 2),
+        ((7, 900, 6), (3, 6, 4), 1),
+        ((5, 20, 6), (1, 6, 4), 2),
+        ((3, 8, 11, 6), (3, 3, 6, 4), 2),
+        ((3, 8, 11, 6), (5, 5, 1, 6), 1),
+        ((3, 8, 11, 6), (3, 3, 1, 6), 2),
+    ],
+)
+def test_each_platforms_convolution_is_the_plain_one(platform, shape, kernel, stride):
+    assert_same_function(
+        lambda x, kernel: convolve(x, kernel, stride, platform),
+        lambda x, kernel: convolve(x, kernel, stride),
+        random(*shape),
+        random(*kernel),
+    )
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (2, 2), (4, 4)])
+def test_max_pool_is_reduce_window(size, stride):
+    def plain(x):
+        padding = [(0, 0), *[(size % 2, size % 2)] * 2, (0, 0)]
+        return jax.lax.reduce_window(
+            x, -np.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), padding
+        )
+
+    assert_same_function(lambda x: max_pool(x, size, stride), plain, random(2, 9, 12, 3))
+
+
+def test_batch_norm_and_its_gradient():
+    def plain(x):
+        return (x - x.mean((0, 1))) / jnp.sqrt(x.var((0, 1)) + 1e-5)
+
+    assert_same_function(lambda x: BatchNorm(3)(x), plain, random(4, 50, 3))
+    assert BatchNorm(3)(1000 + 0.1 * random(4, 50, 3)).std() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(("length", "step", "rate"), [(1000, 8, 200), (993, 8, 200), (200, 2, 50)])
+def test_the_stem_on_decimated_samples_is_the_full_rate_stem(length, step, rate):
+    raw = 20 + random(2, length, 5) + 0.1 * random(2, length, 5, seed=2).cumsum(1)
+    full, kept = (lowpass(raw, rate, step=s).astype(np.float32) for s in (1, step))
+    decimated, kernel = Decimated(jnp.asarray(kept), length, step), jnp.asarray(random(7, 5, 4))
+    expected = convolve(full, kernel, 2)
+    assert np.std(decimated.restore() - full) < 1e-3 * full.std(1).mean()
+    assert np.std(decimated.convolve(kernel, 2) - expected) < 1e-3 * expected[:, 2:-2].std(1).mean()
+
+
+def test_sim_in_evaluation_mode_is_equation_five():
+    scorer, queries, prototypes = Sim(6, rngs=nnx.Rngs(0)), random(9, 6), random(4, 6, seed=3)
+    scorer(queries, prototypes)
+    scorer.second_norm.scale[...] *= -2
+    scorer.eval()
+    squares = jnp.square(prototypes - queries[:, None])
+    expected = scorer.second_norm(scorer.linear(scorer.first_norm(squares)))[..., 0]
+    np.testing.assert_allclose(
+        *(jax.nn.log_softmax(s) for s in (scorer(queries, prototypes), expected)), atol=1e-5
+    )
+
+
+def test_released_sim_ignores_padding_and_dead_features():
+    scorer, queries, prototypes = (
+        ReleasedSim(6, rngs=nnx.Rngs(0)),
+        50 + random(9, 6),
+        50 + random(4, 6, seed=3),
+    )
+    queries[:, 0] = prototypes[:, 0] = 0
+    squares = np.square(prototypes[:3] - queries[:, None])
+    scores = scorer.linear(squares / np.linalg.norm(squares, axis=1, keepdims=True).clip(1e-12))[
+        ..., 0
+    ]
+    ours = scorer(queries, prototypes, np.array([True, True, True, False]))
+    np.testing.assert_allclose(
+        ours[:, :3], -scores / np.linalg.norm(scores, axis=1, keepdims=True), atol=1e-4
+    )
+    assert (ours[:, 3] == -np.inf).all()
+
+
+def test_log_covariance_has_a_right_gradient_even_with_equal_eigenvalues():
+    layer, short, direction = LogCovariance(8), random(1, 4, 8), random(1, 4, 8, seed=5)
+    _, slope = jax.jvp(layer, [short], [direction])
+    difference = (layer(short + 1e-2 * direction) - layer(short - 1e-2 * direction)) / 2e-2
+    np.testing.assert_allclose(slope, difference, atol=0.02 * np.abs(difference).max())
