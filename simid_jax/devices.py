@@ -79,6 +79,13 @@ def shard(array: np.ndarray, length: int = 0) -> jax.Array:
     return jax.make_array_from_callback(shape, divided(), part)
 
 
+def gather(array: jax.Array) -> np.ndarray:
+    """The whole of a divided array, on every host."""
+    if array.is_fully_addressable:
+        return np.asarray(array)
+    return multihost_utils.process_allgather(array, tiled=True)
+
+
 def to_host(tree: Any) -> Any:
     """Copies, so that donating the originals cannot change them."""
     return jax.tree.map(np.array, tree)

@@ -1,4 +1,4 @@
-"""Tests run on four CPU devices, with strict dtype promotion."""
+"""Tests run on four CPU devices."""
 
 import importlib.util
 import os
@@ -17,7 +17,6 @@ from simid_jax.options import EvaluationOptions, TrainOptions
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", int(os.environ.get("SIMID_TEST_DEVICES", 4)))
-jax.config.update("jax_numpy_dtype_promotion", "strict")
 devices.use_compilation_cache()
 
 settings.register_profile(
@@ -31,6 +30,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SMALL = Simulator(people=18, actions=2, takes=6, length=64, sample_rate=50, stance_jitter=0.004)
+
+
+@pytest.fixture
+def strict_dtypes():
+    """Not for tests that train: Optax itself promotes types."""
+    with jax.numpy_dtype_promotion("strict"):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from simid_jax import InputError
 from simid_jax.data import EpisodePool, Table, draw_episode, protocols
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
+
 
 def draw_many(pool, count, *arguments, **options):
     keys = jax.random.split(jax.random.key(0), count)

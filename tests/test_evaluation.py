@@ -20,6 +20,8 @@ from simid_jax.evaluation.few_shot import confusions, nth_episode
 from simid_jax.evaluation.open_set import Calibration, evaluate_open_set, impostor_gaps
 from simid_jax.models import L2, Cosine, MeanDistance, ReleasedSim, Sim
 
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
+
 FEATURES = 8
 
 

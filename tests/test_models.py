@@ -9,8 +9,10 @@ from simid_jax.models import SIMID_ENCODERS, Decimated, ReleasedSim, Sim
 from simid_jax.models.convolution import convolve
 from simid_jax.models.normalisation import BatchNorm
 from simid_jax.models.pooling import max_pool
-from simid_jax.models.statistics import LogCovariance
+from simid_jax.models.statistics import LogCovariance, matrix_log
 from simid_jax.signal import lowpass
+
+pytestmark = pytest.mark.usefixtures("strict_dtypes")
 
 
 def random(*shape, seed=0):
@@ -144,6 +146,12 @@ def test_released_sim_ignores_padding_and_dead_features():
         ours[:, :3], -scores / np.linalg.norm(scores, axis=1, keepdims=True), atol=1e-4
     )
     assert (ours[:, 3] == -np.inf).all()
+
+
+def test_matrix_log():
+    vectors, values = np.linalg.qr(random(32, 32))[0], np.geomspace(1e-3, 100, 32, dtype=np.float32)
+    logarithm = matrix_log((vectors * values @ vectors.T)[None])[0]
+    np.testing.assert_allclose(vectors.T @ logarithm @ vectors, np.diag(np.log(values)), atol=0.1)
 
 
 def test_log_covariance_has_a_right_gradient_even_with_equal_eigenvalues():

@@ -31,6 +31,12 @@ def for_evaluation(
     return view
 
 
+def _rounded_up(count: int) -> int:
+    """To three significant bits, so that few sizes are ever compiled and little is padding."""
+    unit = 1 << max(0, count.bit_length() - 3)
+    return -(-count // unit) * unit
+
+
 class Embedder:
     """Wraps an NNX module, or any JAX function from a batch of recordings to embeddings."""
 
@@ -42,11 +48,14 @@ class Embedder:
         # Flattened once: walking a module costs more than embedding one recording.
         leaves, structure = jax.tree.flatten(tree)
         self._leaves = devices.replicate(leaves)
-        self._program = jax.jit(
+        on_each_device = jax.shard_map(
             lambda leaves, batch: embed_batch(structure.unflatten(leaves), batch),
-            out_shardings=devices.whole(),
-            compiler_options=devices.compiler_options(),
+            mesh=devices.mesh(),
+            in_specs=(devices.whole().spec, devices.divided().spec),
+            out_specs=devices.divided().spec,
+            check_vma=False,
         )
+        self._program = jax.jit(on_each_device, compiler_options=devices.compiler_options())
 
     def use_weights(self, module: nnx.Module) -> None:
         """Takes the weights of a module of the same structure, without compiling again."""
@@ -57,15 +66,15 @@ class Embedder:
             raise InputError("there are no recordings to embed")
         # A CPU is quickest while a batch's activations stay in its cache.
         most = (16 if devices.on_cpu() else 256) * jax.device_count()
-        size = min(most, 1 << (len(signals) - 1).bit_length())
+        size = min(most, _rounded_up(len(signals)))
         pending: collections.deque[Array] = collections.deque()
         done = []
         for start in range(0, len(signals), size):
             batch = devices.shard(signals[start : start + size], size)
             pending.append(self._program(self._leaves, batch))
             if len(pending) > _BATCHES_IN_FLIGHT:
-                done.append(np.asarray(pending.popleft())[:size])
-        embeddings = np.concatenate(done + [np.asarray(part)[:size] for part in pending])
+                done.append(devices.gather(pending.popleft())[:size])
+        embeddings = np.concatenate(done + [devices.gather(part)[:size] for part in pending])
         return embeddings[: len(signals)].astype(np.float32, copy=False)
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.models.convolution import convolve
 from simid_jax.models.decimated import Decimated
@@ -36,8 +37,8 @@ class Encoder(nnx.Module):
         """The part of the embedding that gradient descent trains."""
         return self(x, key)
 
-    def fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
-        """Sets what has a closed form. Recordings in one cell share person, action and scene."""
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
+        """Sets what has a closed form. A group is an action in a scene; a cell, one person in it."""
 
 
 class Weighted(nnx.Module):

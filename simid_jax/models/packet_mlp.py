@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -47,10 +48,14 @@ class PacketMLP(Encoder):
         self.projection = Dense(_HIDDEN, _NETWORK_FEATURES, bias=False, rngs=rngs)
         self.features = _NETWORK_FEATURES + inputs
 
-    def fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
+        nnx.jit(PacketMLP._fit)(self, x, cells)
+
+    def _fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
         self.deviation[...] = packet_features(x).std((0, 1)) + 1e-6
-        self.linear.fit(self._standardised(x), cells)
-        variances, directions = principal_axes(within_cells(self._standardised(x).mean(1), cells))
+        features, used = self._standardised(x), jnp.ones(len(x), bool)
+        self.linear.fit(features, cells, used)
+        variances, directions = principal_axes(within_cells(features.mean(1), cells, used))
         self.drift[...] = (directions * jnp.sqrt(variances)).T
 
     def _standardised(self, x: Array) -> Array:

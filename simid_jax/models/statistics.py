@@ -4,9 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
+
+from simid_jax.models.initialisers import constant
+
+Cells = Int[Array, " batch"]
+Used = Bool[Array, " batch"]
 
 _TINY = 1e-12
+_LOG_SHIFTS = np.linspace(-8.5, 6.5, 6, dtype=np.float32)
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -21,9 +27,11 @@ def split_gain(amplitude: Float[Array, "... channels"]) -> Float[Array, "... cha
     return jnp.concatenate([amplitude / gain, jnp.log(gain)], axis=-1)
 
 
-def within_cells(x: Float[Array, "batch features"], cells: Int[Array, " batch"]) -> Array:
-    sums = jax.ops.segment_sum(x, cells, len(x))
-    return x - sums[cells] / jnp.bincount(cells, length=len(x))[cells, None].astype(x.dtype)
+def within_cells(x: Float[Array, "batch features"], cells: Cells, used: Used) -> Array:
+    """Each used row less its cell's mean, scaled so that moments over all rows are theirs."""
+    weights = used.astype(x.dtype)[:, None]
+    sums, counts = (jax.ops.segment_sum(v, cells, len(x))[cells] for v in (x * weights, weights))
+    return (x - sums / counts.clip(1)) * weights / jnp.sqrt(weights.mean())
 
 
 def _typical_length(x: Array) -> Array:
@@ -48,37 +56,44 @@ class WhitenedMean(nnx.Module):
     """
 
     def __init__(self, features: int, ridge: float) -> None:
-        self.centre = nnx.BatchStat(jnp.zeros(features))
-        self.whitening = nnx.BatchStat(jnp.eye(features))
+        self.centre = nnx.BatchStat(constant(0, features))
+        self.whitening = nnx.BatchStat(jax.device_put(np.eye(features, dtype=np.float32)))
         self.features, self.ridge = features, ridge
 
-    def fit(self, x: Float[Array, "batch time features"], cells: Int[Array, " batch"]) -> None:
-        within = within_cells(x.mean(1), cells)
+    def fit(self, x: Float[Array, "batch time features"], cells: Cells, used: Used) -> None:
+        within = within_cells(x.mean(1), cells, used)
         whitening = _whitening(within, self.ridge)
         self.centre[...] = x.mean((0, 1))
         self.whitening[...] = whitening / _typical_length(_dot(within, whitening))
 
     def __call__(self, x: Float[Array, "batch time features"]) -> Float[Array, "batch features"]:
-        return _dot((x - self.centre[...]).mean(1), self.whitening[...])
+        return _dot(x.mean(1) - self.centre[...], self.whitening[...])
 
 
-@jax.custom_jvp
-def _matrix_log(matrix: Array) -> Array:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return _dot(vectors * jnp.log(values.clip(_TINY))[..., None, :], vectors.mT)
+def _inverse(matrices: Float[Array, "... n n"]) -> Float[Array, "... n n"]:
+    """Gauss-Jordan elimination, which positive definite matrices survive without pivoting."""
+    size = matrices.shape[-1]
+
+    def eliminate(index: Array, a: Array) -> Array:
+        row, column = (jax.lax.dynamic_slice_in_dim(a, index, 1, axis) for axis in (-2, -1))
+        pivot = jax.lax.dynamic_slice_in_dim(row, index, 1, -1)
+        at = jnp.arange(size) == index
+        rest = jnp.where(at | at[:, None], 0, a)
+        return rest - jnp.where(at[:, None], -1, column) * (jnp.where(at, 1, row) / pivot)
+
+    return jax.lax.fori_loop(0, size, eliminate, matrices)
 
 
-@_matrix_log.defjvp
-def _matrix_log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """By divided differences, which unlike `eigh`'s own rule stay finite for equal eigenvalues."""
-    values, vectors = jnp.linalg.eigh(primals[0])
-    row, column = values[..., :, None], values[..., None, :]
-    close = jnp.abs(row - column) < 1e-3 * row
-    slopes = jnp.where(
-        close, 2 / (row + column), jnp.log(row / column) / jnp.where(close, 1, row - column)
-    )
-    rotated = _dot(_dot(vectors.mT, tangents[0]), vectors)
-    return _matrix_log(primals[0]), _dot(_dot(vectors, slopes * rotated), vectors.mT)
+def matrix_log(matrices: Float[Array, "batch n n"]) -> Float[Array, "batch n n"]:
+    """log C = h sum_s (1/2 - s (C + s)^-1) + a constant, over shifts s that are e^h apart.
+
+    It is within 0.1 for eigenvalues from 0.001 to 100, and levels off beyond. Unlike `eigh` it needs
+    no platform's library, and its gradient is finite for equal eigenvalues.
+    """
+    identity, shifts = jnp.eye(matrices.shape[-1]), np.exp(_LOG_SHIFTS)[:, None, None]
+    inverses = _inverse(matrices[:, None] + shifts * identity)
+    spacing = _LOG_SHIFTS[1] - _LOG_SHIFTS[0]
+    return _LOG_SHIFTS.mean() * identity + spacing * (identity / 2 - shifts * inverses).sum(1)
 
 
 class LogCovariance(nnx.Module):
@@ -89,21 +104,24 @@ class LogCovariance(nnx.Module):
 
     def __init__(self, channels: int, directions: int = 32, floor: float = 1e-3) -> None:
         self.directions, self.floor = min(directions, channels), floor
-        self.projection = nnx.BatchStat(jnp.eye(channels, self.directions))
-        self.spread = nnx.BatchStat(jnp.ones(()))
+        self.projection = nnx.BatchStat(
+            jax.device_put(np.eye(channels, self.directions, dtype=np.float32))
+        )
+        self.spread = nnx.BatchStat(constant(1))
         self.features = self.directions * (self.directions + 1) // 2
 
-    def fit(self, moving: Float[Array, "batch time channels"], cells: Int[Array, " batch"]) -> None:
+    def fit(self, moving: Float[Array, "batch time channels"], cells: Cells, used: Used) -> None:
         whitening = _whitening(moving.reshape(-1, moving.shape[-1]), ridge=1e-4)
         self.projection[...] = whitening[:, -self.directions :]
-        self.spread[...] *= _typical_length(within_cells(self(moving), cells))
+        self.spread[...] = jnp.ones(())
+        self.spread[...] = _typical_length(within_cells(self(moving), cells, used))
 
     def __call__(
         self, moving: Float[Array, "batch time channels"]
     ) -> Float[Array, "batch features"]:
         projected = _dot(moving, self.projection[...])
         covariance = _dot(projected.mT, projected) / moving.shape[1]
-        logarithm = _matrix_log(covariance + self.floor * jnp.eye(self.directions))
+        logarithm = matrix_log(covariance + self.floor * jnp.eye(self.directions))
         rows, columns = np.triu_indices(self.directions)
         twice_off_diagonal = np.sqrt(np.float32(2) - (rows == columns))
         return logarithm[:, rows, columns] * twice_off_diagonal / self.spread[...]

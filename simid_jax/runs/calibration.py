@@ -54,7 +54,7 @@ def calibrate(
 
 
 def _held_out_gaps(
-    like: Method,
+    final: Method,
     recipe: Recipe,
     recordings: Recordings,
     held_out: np.ndarray,
@@ -65,14 +65,23 @@ def _held_out_gaps(
     recipe = dataclasses.replace(
         recipe,
         steps=max(1, round(recipe.steps * (1 - held_out.mean()))),
-        sampling=like.within_data(recipe.sampling, learning.table),
+        sampling=final.within_data(recipe.sampling, learning.table),
     )
-    model = starting_model(like.config, recipe.seed, learning, parent)
+    model = starting_model(final.config, recipe.seed, learning, parent)
     trainer = Trainer(model, recipe, learning.signals, learning.table, placement)
     with progress_bar("Calibrating", recipe.steps, shown=devices.is_lead()) as bar:
         for _ in advance_in_calls(trainer):
             bar.update(trainer.steps_done - bar.n)
     model = trainer.model()
     del trainer, learning
-    embeddings = Embedder(model)(recordings.signals[held_out])
-    return impostor_gaps(model.scorer, *by_capture(embeddings, recordings.table[held_out]))
+    signals, table = recordings.signals[held_out], recordings.table[held_out]
+    unseen, seen = (
+        impostor_gaps(one.scorer, *by_capture(Embedder(one)(signals), table))
+        for one in (model, final)
+    )
+    # The two models need not share a scale. Where the final one's is smaller, the threshold
+    # follows it. Where it is larger, that may come from having learned these people.
+    return {
+        size: gaps * min(1, np.median(seen[size]) / max(np.median(gaps), 1e-30))
+        for size, gaps in unseen.items()
+    }

@@ -8,14 +8,14 @@ from flax import nnx
 from jaxtyping import Float
 
 from simid_jax import devices
-from simid_jax.data.table import Table
+from simid_jax.data.table import Table, number
 from simid_jax.methods.base import Method
 from simid_jax.models.layers import Encoder
 from simid_jax.training.recipes import Recipe
 from simid_jax.training.step import State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
-_MOST_FITTED_VALUES = 2**25
+_MOST_FITTED_VALUES = 2**26
 
 
 def choose_placement(data_bytes: int, device_bytes: int | None, device_count: int) -> str:
@@ -33,11 +33,13 @@ def fit_statistics(model: Method, signals: np.ndarray, table: Table) -> None:
     if type(model.encoder).fit is Encoder.fit:
         return
     cells = table.cells()
-    shuffled = np.random.default_rng(0).permutation(cells.max() + 1)[cells]
+    # Whole groups where there are several, so that their people can be compared.
+    random, groups = np.random.default_rng(0), table.groups()
+    shuffled = number(random.permutation(groups.max() + 1)[groups], cells)
     size = (model.config.full_length or signals.shape[1]) * signals.shape[2]
-    rows = np.argsort(shuffled, kind="stable")[: max(256, _MOST_FITTED_VALUES // size)]
-    fit = nnx.jit(lambda model, x, cells: model.encoder.fit(model.inputs(x), cells))
-    fit(model, signals[rows], shuffled[rows].astype(np.int32))
+    rows = np.argsort(shuffled, kind="stable")[: np.clip(_MOST_FITTED_VALUES // size, 256, 4096)]
+    x = model.inputs(jax.device_put(signals[rows]))
+    model.encoder.fit(x, shuffled[rows], groups[rows])
 
 
 class Trainer:

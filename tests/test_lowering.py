@@ -1,0 +1,87 @@
+"""Every training and evaluation program lowers for TPU and CUDA, with no such device at hand."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from simid_jax import devices
+from simid_jax.data import EpisodePool, Table
+from simid_jax.evaluation import fine_tuning, open_set, predictors
+from simid_jax.evaluation.embedding import embed_batch, for_evaluation
+from simid_jax.evaluation.few_shot import count_predictions
+from simid_jax.methods import ModelConfig, build
+from simid_jax.methods.classifier import Head
+from simid_jax.options import METHODS, TrainOptions
+from simid_jax.training import choose_recipe
+from simid_jax.training.step import Step
+from simid_jax.training.trainer import choose_placement
+
+TABLE = Table.of(np.arange(10).repeat(20))
+NUMBER = np.int32(0)
+CASES = [TrainOptions(method=method) for method in METHODS] + [
+    TrainOptions("paper"),
+    TrainOptions("released", encoder="resnet10"),
+    TrainOptions("paper", "siamese_heatmap", "mobilenet_v3"),
+]
+
+
+def assert_lowers(program, *arguments, platforms=("tpu", "cuda")):
+    for platform in platforms:
+        text = jax.jit(program).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo" in text and "callback" not in text
+
+
+@pytest.mark.parametrize("options", CASES, ids=lambda o: "-".join(map(str, o.given().values())))
+def test_training_embedding_and_episodes(options):
+    recipe = choose_recipe(TrainOptions(**options.given(), precision="bfloat16"))
+    shape = (100, 104) if "heatmap" in recipe.method or "packet" in recipe.encoder else (126, 270)
+    full_length = 1000 if recipe.name != "fast" and shape[0] == 126 else None
+    model = build(
+        ModelConfig(recipe.method, recipe.encoder, shape[1], recipe.scorer, 10, 1, full_length, 8)
+    )
+    data = jax.ShapeDtypeStruct((len(TABLE), *shape), np.float32, sharding=devices.divided())
+    for platform, name in (("tpu", "tpu"), ("cuda", "gpu")):
+        step = Step(model, recipe, TABLE, devices.mesh(), name)
+        state = jax.eval_shape(step.initial_state)
+        assert_lowers(step.many, state, data, NUMBER, NUMBER, NUMBER, platforms=[platform])
+    assert_lowers(embed_batch, for_evaluation(model), data)
+
+    pool, embeddings = (
+        EpisodePool.of(TABLE, 2),
+        np.zeros((len(TABLE), model.encoder.features), np.float32),
+    )
+    score = predictors.from_embeddings(model.scorer, embeddings, pool).score
+    count = functools.partial(
+        count_predictions, shots=2, ways=5, people=10, chunk=64, sharding=devices.divided()
+    )
+    assert_lowers(count, (score,), pool, NUMBER, NUMBER)
+    trials = functools.partial(open_set._trial_scores, shots=1, ways=5)
+    assert_lowers(trials, for_evaluation(model.scorer), embeddings, pool)
+
+
+def test_fine_tuning():
+    head, rows = Head(8, 10, rngs=nnx.Rngs(0)), np.zeros(20, np.int32)
+    arguments = head, np.zeros((20, 8), np.float32), rows, rows > 0, jax.random.key(0)
+    assert_lowers(fine_tuning._tuned_predictions, *arguments)
+
+
+def test_sharded_data_is_never_gathered_onto_one_device():
+    recipe = choose_recipe(TrainOptions(train_ways=4, train_shots=1, queries=4))
+    step = Step(
+        build(ModelConfig("prototypical", "two_stream", 90)), recipe, TABLE, devices.mesh(), "cpu"
+    )
+    data = jax.ShapeDtypeStruct((100_000, 32, 90), np.float32, sharding=devices.divided())
+    program = jax.jit(step.many).lower(
+        jax.eval_shape(step.initial_state), data, NUMBER, NUMBER, NUMBER
+    )
+    assert program.compile().memory_analysis().temp_size_in_bytes < 4 * data.size / 50
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "placement"), [(3, "replicated"), (30, "sharded"), (300, "streamed")]
+)
+def test_data_goes_where_it_fits(gigabytes, placement):
+    assert choose_placement(gigabytes * 10**9, 16 * 10**9, 8) == placement

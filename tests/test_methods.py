@@ -1,0 +1,127 @@
+import dataclasses
+
+import jax
+import numpy as np
+import optax
+import pytest
+from conftest import SMALL
+
+from simid_jax import InputError, runs
+from simid_jax.data import Split
+from simid_jax.methods import ModelConfig, Sampling, build
+from simid_jax.methods.siamese_heatmap import pair_loss
+from simid_jax.options import EvaluationOptions, TrainOptions
+from simid_jax.training import choose_recipe
+from simid_jax.training.log import read_history
+from simid_jax.training.optimisers import optimiser, schedule
+from simid_jax.training.recipes import fit_to_data
+
+EPISODES = {"train_ways": 4, "train_shots": 2, "queries": 8}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scorer": "sim", "encoder": "resnet10", **EPISODES},
+        {"method": "siamese", "batch_size": 32},
+        {"method": "relation", "steps": 200, **EPISODES},
+        {"method": "widff_id", "encoder": "se_resnet10", "batch_size": 32},
+        {"method": "wiai_id", "batch_size": 32},
+        {"method": "widual", "batch_size": 32},
+        {"method": "cosine_softmax", "encoder": "multi_scale_cnn", "batch_size": 32},
+    ],
+    ids=lambda options: options.get("method", "prototypical"),
+)
+def test_every_method_learns_on_simulated_data(small_data, tmp_path, options):
+    """An untrained network also beats chance, so the loss must fall too."""
+    options = TrainOptions(**{"steps": 50, "calibration_folds": 0} | options)
+    results = runs.train(tmp_path, small_data, options, EvaluationOptions(shots=(3,), episodes=500))
+    losses = [entry["loss"] for entry in read_history(tmp_path / "log")]
+    assert np.mean(losses[-3:]) < 0.75 * losses[0]
+    assert results["few_shot"][0]["accuracy"] > 2 * results["few_shot"][0]["chance"]
+
+
+def test_the_heatmap_method_learns_and_keeps_its_best_checkpoint(
+    small_data, small_signals, tmp_path
+):
+    table = small_data.split.train[small_data.split.train.action == "1"]
+    take = table.row % 6
+    held = table.with_roles(take == 4, take == 5)
+    data = runs.Data.from_arrays(small_signals, Split(table[take < 4], held, held))
+    options = TrainOptions(
+        method="siamese_heatmap", encoder="baseline", steps=12, batch_size=16, learning_rate=2e-4
+    )
+    results = runs.train(tmp_path, data, options, EvaluationOptions(episodes=100))
+    history = read_history(tmp_path / "log")
+    assert results["retrieval"]["rank1"] == history[-1]["validation_rank1"] > 3 / 12
+    assert history[-1]["loss"] < history[0]["loss"]
+
+
+def test_the_default_keeps_up_with_a_static_control_that_is_nearly_perfect(small_data, tmp_path):
+    """Here people differ only in their mean, and all that moves is noise of varying strength."""
+    random, person = np.random.default_rng(0), SMALL.table().person.astype(int)
+    noise = random.normal(size=(len(person), 64, 90)) * np.exp(
+        random.normal(0, 0.5, (len(person), 1, 1))
+    )
+    signals = (
+        20
+        + 0.9 * random.normal(size=(19, 1, 90))[person]
+        + random.normal(size=(len(person), 1, 90))
+    )
+    data = runs.Data.from_arrays(signals + noise, small_data.split, 50)
+    options = TrainOptions(steps=20, calibration_folds=0)
+    (result,) = runs.train(tmp_path, data, options, EvaluationOptions(shots=(1,)))["few_shot"]
+    assert result["accuracy"] >= result["static_control"] > 0.95
+
+
+def test_siamese_pairs_share_an_action_and_half_share_a_person(small_data):
+    table = small_data.split.train
+    sample = build(ModelConfig("siamese", "multi_scale_cnn", 3)).sampler(
+        table, Sampling(batch_size=256)
+    )
+    rows, different = jax.jit(sample)(jax.random.key(0))
+    first, second = table[np.asarray(rows[::2])], table[np.asarray(rows[1::2])]
+    assert (first.action == second.action).all() and (first.row != second.row).all()
+    assert (first.person != second.person).tolist() == different.tolist() and different.sum() == 64
+
+
+def test_equation_four():
+    cosines, same = np.float32([0.9, 0.4, -0.5]), np.array([True, False, False])
+    assert pair_loss(cosines, same) == pytest.approx((0.1 + 0.4 + 0) / 3)
+
+
+def test_the_paper_recipe_and_its_decay_on_cacp():
+    plain, cacp = (choose_recipe(TrainOptions("paper"), "xrf55", p) for p in ("cp", "cacp"))
+    assert (plain.steps, plain.scorer, plain.sampling.shots, plain.sampling.queries) == (
+        20_000,
+        "sim",
+        4,
+        128,
+    )
+    assert schedule(plain)(19_999) == 0.1
+    assert [schedule(cacp)(step) for step in (99, 100, 19_999)] == pytest.approx([0.1, 0.08, 1e-6])
+
+
+def test_the_released_recipe_never_zeroes_its_gradients():
+    params = {"encoder": np.float32([1.0])}
+    released, adam = optimiser(choose_recipe(TrainOptions("released"))), optax.adam(0.1)
+    ours, theirs, total = released.init(params), adam.init(params), 0
+    for gradient in np.float32([[3], [-1], [-4]]):
+        total = total + gradient
+        update, ours = released.update({"encoder": gradient}, ours, params)
+        expected, theirs = adam.update({"encoder": total}, theirs)
+        np.testing.assert_allclose(update["encoder"], expected["encoder"], rtol=1e-6)
+
+
+def test_defaults_are_lowered_aloud_and_requests_are_refused(small_data, caplog):
+    def fitted(**flags):
+        options = TrainOptions("paper", **flags)
+        return fit_to_data(choose_recipe(options), options, small_data.split.train).sampling
+
+    with caplog.at_level("INFO", "simid_jax"):
+        assert dataclasses.astuple(fitted())[:3] == (4, None, 24)
+    assert "--queries=24" in caplog.text
+    with pytest.raises(InputError, match="person 1's 6 recordings of action 1"):
+        fitted(train_shots=6)
+    with pytest.raises(InputError, match="--queries=25"):
+        fitted(queries=25)
