@@ -13,14 +13,14 @@ from simid_jax.files import write_atomically, write_json
 from simid_jax.options import Options, option
 
 PARTS = ("preparation", "training", "embedding", "episodes", "table_row", "prediction", "d2t")
-SLOW_PARTS = ("whole_run", "backbones")
+SLOW_PARTS = ("one_eighth", "whole_run", "backbones")
 
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark(Options):
     out: str = option("The folder for benchmark.md and benchmark.json.", "runs/benchmark")
     parts: tuple[str, ...] | None = option(
-        f"Default: {','.join(PARTS)}. Also whole_run, and backbones, which needs torchvision."
+        f"Default: {','.join(PARTS)}. Also one_eighth, whole_run, and backbones, which needs torchvision."
     )
     backbones: tuple[str, ...] | None = option("Which backbones to time. Default: all.")
 
@@ -42,6 +42,7 @@ def main(arguments: list[str]) -> None:
     functions = {
         "preparation": preparation.preparation,
         "training": training.training_step,
+        "one_eighth": training.step_at_one_eighth,
         "whole_run": training.whole_run,
         "embedding": testing.embedding,
         "episodes": testing.episodes,

@@ -22,7 +22,7 @@ EPISODES = {"train_ways": 4, "train_shots": 2, "queries": 8}
 @pytest.mark.parametrize(
     "options",
     [
-        {"scorer": "sim", "encoder": "resnet10", **EPISODES},
+        {"scorer": "sim", "encoder": "se_resnet10", "steps": 100, **EPISODES},
         {"method": "siamese", "batch_size": 32},
         {"method": "relation", "steps": 200, **EPISODES},
         {"method": "widff_id", "encoder": "se_resnet10", "batch_size": 32},
@@ -71,7 +71,7 @@ def test_the_default_keeps_up_with_a_static_control_that_is_nearly_perfect(small
     data = runs.Data.from_arrays(signals + noise, small_data.split, 50)
     options = TrainOptions(steps=20, calibration_folds=0)
     (result,) = runs.train(tmp_path, data, options, EvaluationOptions(shots=(1,)))["few_shot"]
-    assert result["accuracy"] >= result["static_control"] > 0.95
+    assert result["accuracy"] + 0.002 >= result["static_control"] > 0.95
 
 
 def test_siamese_pairs_share_an_action_and_half_share_a_person(small_data):

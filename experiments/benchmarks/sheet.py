@@ -18,7 +18,7 @@ from simid_jax import devices
 from simid_jax.report.tables import markdown
 
 TORCH_DEVICE = torch.device("cuda" if jax.default_backend() == "gpu" else "cpu")
-_SECONDS_PER_CASE, _FEWEST_CALLS = 2.0, 3
+_SECONDS_PER_CASE, _FEWEST_CALLS = 1.5, 2
 _STATUS = Path("/proc/self/status")
 
 _log = logging.getLogger("__main__")
@@ -60,7 +60,7 @@ def _watch_memory() -> Callable[[], int | None]:
         return lambda: None
     _STATUS.with_name("clear_refs").write_text("5")  # Resets the high-water mark.
     held = _resident_bytes("VmRSS")
-    return lambda: _resident_bytes("VmHWM") - held
+    return lambda: max(0, _resident_bytes("VmHWM") - held)
 
 
 def _matrix_rate(dtype: str) -> float:

@@ -52,7 +52,7 @@ def _published_episode(sheet: Sheet, work: str, shots: int) -> Measurement:
 
 def embedding(sheet: Sheet) -> None:
     """Both sides start from float32 arrays on the host, and end there."""
-    work, size = "Embedding one recording", 16 if devices.on_cpu() else 256
+    work, size = "Embedding one recording", 16 if devices.on_cpu() else 128
     full = amplitudes(8 * size)
 
     def theirs(side: str, dtype: str, flat: bool, compiled: bool) -> Measurement:
@@ -87,7 +87,7 @@ def episodes(sheet: Sheet) -> None:
     """Our time includes building the table of distances and counting each person's errors."""
     table = _test_table()
     embeddings = np.random.default_rng(0).standard_normal((len(table), FEATURES), np.float32)
-    count = 2**20 if devices.on_cpu() else 2**25
+    budget = 2**22 if devices.on_cpu() else 2**27
 
     def theirs(
         work: str, shots: int, side: str, dtype: str, _: bool, compiled: bool
@@ -121,7 +121,7 @@ def episodes(sheet: Sheet) -> None:
         return sheet.measure(work, side, lambda: int(sum(batch() for _ in range(8))), 8 * size)
 
     for shots in (1, 10):
-        work = f"Episode on stored embeddings, {shots}-shot"
+        work, count = f"Episode on stored embeddings, {shots}-shot", budget // shots
         best = tune(functools.partial(theirs, work, shots), layouts=(False,))
         call = functools.partial(
             evaluate_few_shot, embeddings, table, shots=[shots], episodes=count

@@ -5,11 +5,12 @@ import functools
 import random
 import tempfile
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
+from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet, fastest
 from benchmarks.torch_simid import SimID, as_cuda_graph, autocast, tune
 from simid_jax import devices, runs
 from simid_jax.data import Split, Table
@@ -22,6 +23,7 @@ from simid_jax.training import Trainer, choose_recipe
 WAYS, SHOTS, QUERIES, TAKES = 20, 4, 128, 20
 # Forward and backward through the convolutions. The stem needs no gradient for its input.
 _FULL_RATE_FLOPS = 227e9
+_PAPER = TrainOptions(recipe="paper")
 
 
 def amplitudes(count: int, length: int = XRF55.length) -> np.ndarray:
@@ -54,7 +56,7 @@ def _ours(
     trainer = Trainer(build(config), recipe, signals, Table.of(np.arange(WAYS).repeat(TAKES)))
     plain = recipe.name == "paper" and not folded
     flops = _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length if plain else None
-    steps = (4 if signals.shape[1] == XRF55.length or folded else 10) if devices.on_cpu() else 200
+    steps = (5 if signals.shape[1] == XRF55.length or folded else 20) if devices.on_cpu() else 200
     return measure_trainer(sheet, work, f"{side}, {recipe.precision}", trainer, steps, flops)
 
 
@@ -103,35 +105,40 @@ def _on_device(
         objective(torch.cat([rows[:, :SHOTS].flatten(), queries]), queries // TAKES).backward()
         optimiser.step()
 
-    one, steps = as_cuda_graph(step) if graphed else step, 1 if devices.on_cpu() else 20
-    flops = _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length
-    side += ", CUDA graph" * graphed
-    return sheet.measure(work, side, lambda: [one() for _ in range(steps)], steps, flops)
+    steps, flops = 1 if devices.on_cpu() else 20, _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length
+
+    def measure(side: str, one: Callable[[], object]) -> Measurement:
+        return sheet.measure(work, side, lambda: [one() for _ in range(steps)], steps, flops)
+
+    launched = measure(side, step)
+    return (
+        fastest([launched, measure(f"{side}, CUDA graph", as_cuda_graph(step))])
+        if graphed
+        else launched
+    )
 
 
 def training_step(sheet: Sheet) -> None:
     full = amplitudes(WAYS * TAKES)
     eighth = np.ascontiguousarray(full[:, kept_samples(XRF55.length, XRF55.step)])
-    precisions = ["float32"] if devices.on_cpu() else ["bfloat16"]
-    paper = [TrainOptions(recipe="paper", precision=precision) for precision in precisions]
 
     work = "Training step"
     published = _as_published(sheet, work, full)
     theirs = tune(functools.partial(_on_device, sheet, work, full))
-    for options in paper:
-        plain = _ours(sheet, work, "Plain stem", full, options)
-        folded = _ours(sheet, work, "Recipe paper", eighth, options, folded=True)
-        _compare_same_network(sheet, theirs, plain)
-        _compare_same_network(sheet, theirs, folded, "our stem works at 1/8 rate")
-        sheet.compare(published, folded, "our stem works at 1/8 rate")
+    plain = _ours(sheet, work, "Plain stem", full, _PAPER)
+    folded = _ours(sheet, work, "Recipe paper", eighth, _PAPER, folded=True)
+    _compare_same_network(sheet, theirs, plain)
+    _compare_same_network(sheet, theirs, folded, "our stem works at 1/8 rate")
+    sheet.compare(published, folded, "our stem works at 1/8 rate")
     fast = _ours(sheet, work, "Recipe fast", eighth, TrainOptions())
     for other in (published, theirs["float32"], theirs["tuned"]):
         sheet.compare(other, fast, "a smaller network at 1/8 rate")
 
-    work = "Training step at 1/8 rate"
+
+def step_at_one_eighth(sheet: Sheet) -> None:
+    work, eighth = "Training step at 1/8 rate", amplitudes(WAYS * TAKES, XRF55.shape[0])
     theirs = tune(functools.partial(_on_device, sheet, work, eighth))
-    for options in paper:
-        _compare_same_network(sheet, theirs, _ours(sheet, work, "SE-ResNet10", eighth, options))
+    _compare_same_network(sheet, theirs, _ours(sheet, work, "SE-ResNet10", eighth, _PAPER))
 
 
 def _compare_same_network(

@@ -2,8 +2,12 @@
 
 import dataclasses
 import logging
+import os
+import sys
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from simid_jax import devices, runs
 from simid_jax.cli.flags import Flags
@@ -25,6 +29,9 @@ Answer = tuple[Any, str] | None
 def start_devices(flags: Flags) -> None:
     devices.use_compilation_cache()
     devices.join_cluster(flags(ClusterOptions))
+    if jax.process_count() > 1:  # The CPU collectives library prints on standard output.
+        sys.stdout = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
     if not devices.is_lead():
         logging.disable(logging.WARNING)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from simid_jax.data.table import PROBE, Table, number
 from simid_jax.errors import InputError
@@ -121,6 +121,17 @@ class Episode(NamedTuple):
         return jnp.asarray(pool.rows)[self.group, jnp.append(self.support, self.query)]
 
 
+def _uniforms(key: PRNGKeyArray, count: int) -> Float[Array, " count"]:
+    """Two rounds of MurmurHash3's finaliser over a keyed counter. Threefry was most of an episode."""
+    bits = jnp.arange(count, dtype=jnp.uint32) * np.uint32(0x9E3779B9)
+    for word in jax.random.key_data(key)[-2:]:
+        bits += word
+        bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+        bits ^= bits >> 16
+    return (bits >> 9).astype(jnp.float32) / 2**23
+
+
 def _below(uniform: Array, limit: Array | int) -> Array:
     return (uniform * jnp.asarray(limit, uniform.dtype)).astype(jnp.int32)
 
@@ -153,8 +164,8 @@ def draw_episode(
     their recordings, with replacement. `distinct_queries` draws a set of recordings in its place.
     """
     groups, people = pool.person.shape
-    ways = ways or people
-    uniform = jax.random.uniform(key, (1 + 2 * queries + ways * shots,))
+    ways = min(ways or people, people)
+    uniform = _uniforms(key, 1 + 2 * queries + ways * shots)
     for_group, for_label, for_query, for_support = jnp.split(
         uniform, [1, 1 + queries, 1 + 2 * queries]
     )

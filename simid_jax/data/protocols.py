@@ -144,5 +144,10 @@ def fit_for_episodes(table: Table, side: str, quiet: bool = False) -> np.ndarray
 
 
 def people_folds(table: Table, folds: int) -> np.ndarray:
-    """A fold for each recording, such that each person is in one."""
-    return number(table.person) % folds
+    """A fold for each recording, of people who are next to each other in natural order.
+
+    People are mostly numbered as they were recorded, and new people come later. Interleaved folds
+    would share each day's conditions with the model, and make strangers look easier to reject.
+    """
+    person = number(table.person)
+    return person * folds // (person.max() + 1)

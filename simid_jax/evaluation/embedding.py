@@ -65,7 +65,7 @@ class Embedder:
         if not len(signals):
             raise InputError("there are no recordings to embed")
         # A CPU is quickest while a batch's activations stay in its cache.
-        most = (16 if devices.on_cpu() else 256) * jax.device_count()
+        most = (16 if devices.on_cpu() else 128) * jax.device_count()
         size = min(most, _rounded_up(len(signals)))
         pending: collections.deque[Array] = collections.deque()
         done = []

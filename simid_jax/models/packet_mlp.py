@@ -11,7 +11,7 @@ from simid_jax.models.statistics import WhitenedMean, principal_axes, split_gain
 
 _PHASE_LAGS = (1, 4, 12)
 _HIDDEN, _NETWORK_FEATURES = 256, 128
-_LINEAR_WEIGHT = 1.0
+_LINEAR_WEIGHT = 1.5
 _TRAINING_PACKETS = 16
 
 

@@ -26,6 +26,8 @@ def _heading(results: dict[str, Any]) -> str:
     lines += [
         f"{name.replace('_', ' ').capitalize()}: {v}" for name, v in results["crossed"].items()
     ]
+    if count := results["gallery_seen_in_training"]:
+        lines.append(f"The run trained on {count:,} of the gallery's recordings, and on no query.")
     lines += ["Tested in training mode."] * results["test_in_training_mode"]
     lines += ["Trained on simulated data."] * (
         results["trained_on_simulated"] > results["simulated"]

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from simid_jax.data.protocols import fit_for_episodes, wi_per81_split
-from simid_jax.data.table import Split, Table
+from simid_jax.data.table import GALLERY, Split, Table
 from simid_jax.errors import InputError, listing
 from simid_jax.options import DataOptions
 from simid_jax.signal.preprocessing import WI_PER81_AMPLITUDES, Preprocessing
@@ -82,14 +82,14 @@ class Data:
         return cls(split, windows.__getitem__, preprocessing, options, read_static)
 
     def load(self, table: Table, side: str, seen: np.ndarray | None = None) -> Recordings:
-        """Reads a table's signals, without repeats, and without any whose fingerprint is in `seen`."""
+        """Reads a table's signals, without repeats. One that is in `seen` may only be gallery."""
         table = table[fit_for_episodes(table, side)]
         signals = _aligned_empty((len(table), *self.preprocessing.shape))
         kept: dict[int, int] = {}
         trained_on, leaked, repeated = set(map(int, [] if seen is None else seen)), [], []
         for index, signal in enumerate(self.read(table.row)):
             mark = fingerprint(signal)
-            if mark in trained_on:
+            if mark in trained_on and table.role[index] != GALLERY:
                 leaked.append(table.origin[index])
             elif mark in kept:
                 repeated.append(table.origin[index])

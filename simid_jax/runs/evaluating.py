@@ -45,7 +45,7 @@ def evaluate(
     if not isinstance(data, Data):
         data = open_test_data(data, model.config)
     test = data.load(test_table(data, options), "testing", seen=model.trained.fingerprints)
-    results = _describe(model, data, test.table, options) | _measure(model, data, test, options)
+    results = _describe(model, data, test, options) | _measure(model, data, test, options)
     confusions = [entry.pop("confusion") for entry in results["few_shot"]]
     if devices.is_lead():
         directory = _results_directory(RunFolder(workdir).path, model, data, options)
@@ -76,9 +76,9 @@ def usable_shots(table: Table, options: EvaluationOptions, quiet: bool = False) 
 
 
 def _describe(
-    model: TrainedModel, data: Data, table: Table, options: EvaluationOptions
+    model: TrainedModel, data: Data, test: Recordings, options: EvaluationOptions
 ) -> dict[str, Any]:
-    config, trained_people = model.config, model.config.trained_people
+    config, trained_people, table = model.config, model.config.trained_people, test.table
     seen = None if trained_people is None else [p for p in table.people if p in trained_people]
     return {
         "dataset": data.options.dataset or "arrays",
@@ -95,6 +95,9 @@ def _describe(
         "test_recordings": len(table),
         "test_people": table.people,
         "people_seen_in_training": seen,
+        "gallery_seen_in_training": int(
+            np.isin(test.fingerprints, model.trained.fingerprints).sum()
+        ),
     }
 
 
