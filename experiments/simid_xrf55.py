@@ -62,8 +62,8 @@ def train_all(sweep: Sweep, table: str | None) -> Runs:
     protocols = (
         XRF55_PROTOCOLS if data.dataset == "xrf55" and not data.protocol else [data.protocol]
     )
-    found = {}
-    for name, row in (TABLES[table] if table else {"SimID": {}}).items():
+    found, own_name = {}, given["method"].replace("prototypical", "SimID")
+    for name, row in (TABLES[table] if table else {own_name: {}}).items():
         options = dataclasses.replace(sweep.training, **given | row)
         if (options.recipe, row.get("scorer")) == ("released", "sim"):
             options = dataclasses.replace(options, scorer="sim_released")

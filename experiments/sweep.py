@@ -63,10 +63,10 @@ class Sweep:
         self.data, self.training = self.flags(DataOptions), self.flags(TrainOptions)
         start_devices(self.flags)
 
-    def run(self, data: DataOptions, options: TrainOptions) -> list[Run]:
+    def run(self, data: DataOptions, options: TrainOptions, tag: str = "") -> list[Run]:
         """A run's folder is named by what it trains, so tables that need the same run share it."""
         recipe = choose_recipe(options, data.dataset, data.protocol)
-        parts = recipe.name, recipe.method, recipe.encoder, recipe.scorer, options.steps
+        parts = recipe.name, recipe.method, recipe.encoder, recipe.scorer, options.steps, tag
         folder = (
             self.directory
             / str(data.protocol or data.dataset)

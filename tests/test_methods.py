@@ -5,13 +5,16 @@ import numpy as np
 import optax
 import pytest
 from conftest import SMALL
+from etils import epath
+from flax import nnx
 
 from simid_jax import InputError, runs
-from simid_jax.data import Split
+from simid_jax.deploy.run_folder import weights_of
 from simid_jax.methods import ModelConfig, Sampling, build
 from simid_jax.methods.siamese_heatmap import pair_loss
-from simid_jax.options import EvaluationOptions, TrainOptions
-from simid_jax.training import choose_recipe
+from simid_jax.models import SignatureNetwork
+from simid_jax.options import EvaluationOptions, RuntimeOptions, TrainOptions
+from simid_jax.training import Trainer, choose_recipe, loop
 from simid_jax.training.log import read_history
 from simid_jax.training.optimisers import optimiser, schedule
 from simid_jax.training.recipes import fit_to_data
@@ -41,20 +44,34 @@ def test_every_method_learns_on_simulated_data(small_data, tmp_path, options):
     assert results["few_shot"][0]["accuracy"] > 2 * results["few_shot"][0]["chance"]
 
 
-def test_the_heatmap_method_learns_and_keeps_its_best_checkpoint(
-    small_data, small_signals, tmp_path
-):
-    table = small_data.split.train[small_data.split.train.action == "1"]
-    take = table.row % 6
-    held = table.with_roles(take == 4, take == 5)
-    data = runs.Data.from_arrays(small_signals, Split(table[take < 4], held, held))
-    options = TrainOptions(
-        method="siamese_heatmap", encoder="baseline", steps=12, batch_size=16, learning_rate=2e-4
+def test_the_heatmap_method_learns(small_data):
+    train = small_data.load(small_data.split.train[np.arange(36)], "training")
+    recipe = choose_recipe(TrainOptions(method="siamese_heatmap", steps=15, batch_size=4))
+    model = build(ModelConfig("siamese_heatmap", "baseline", 90, people=3))
+    model.encoder = SignatureNetwork(
+        lambda x, key: x[:, ::8, ::8] - 0.5, (16, 22, 3), 0, rngs=nnx.Rngs(0)
     )
-    results = runs.train(tmp_path, data, options, EvaluationOptions(episodes=100))
-    history = read_history(tmp_path / "log")
-    assert results["retrieval"]["rank1"] == history[-1]["validation_rank1"] > 3 / 12
-    assert history[-1]["loss"] < history[0]["loss"]
+    trainer = Trainer(model, dataclasses.replace(recipe, steps=300), train.signals, train.table)
+    first, _, last = (trainer.advance(steps) for steps in (10, 270, 20))
+    assert last < first / 2
+
+
+def test_the_best_validation_checkpoint_is_kept(small_data, tmp_path):
+    train = small_data.load(small_data.split.train, "training")
+    recipe = choose_recipe(TrainOptions(method="wiai_id", steps=6, batch_size=4))
+    model = build(ModelConfig("wiai_id", "multi_scale_cnn", 90, people=12, actions=2))
+    trainer = Trainer(
+        model, dataclasses.replace(recipe, validate_every=2), train.signals, train.table
+    )
+    seen = []
+
+    def second_is_best(model):
+        seen.append(weights_of(model))
+        return {"rank1": float(len(seen) == 2), "map": len(seen) / 10}
+
+    kept = loop.train(trainer, epath.Path(tmp_path), RuntimeOptions(), second_is_best)
+    assert len(seen) == 3
+    np.testing.assert_equal(weights_of(kept), seen[1])
 
 
 def test_the_default_keeps_up_with_a_static_control_that_is_nearly_perfect(small_data, tmp_path):

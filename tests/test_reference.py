@@ -32,8 +32,9 @@ def filtered(materialise):
     return lowpass(materialise.recordings().swapaxes(1, 2), 200).astype(np.float32)
 
 
-@pytest.mark.parametrize("encoder", ["se_resnet10", "resnet10"])
-def test_scores_loss_and_gradients(shared, materialise, filtered, encoder):
+# ResNet10's instance norm leaves its embeddings nearly equal, which amplifies float32 rounding.
+@pytest.mark.parametrize(("encoder", "tolerance"), [("se_resnet10", 1e-4), ("resnet10", 1e-3)])
+def test_scores_loss_and_gradients(shared, materialise, filtered, encoder, tolerance):
     reference = np.load(shared / f"reference/simid_{encoder}.npz")
     model = convert(materialise.state_dict(f"simid_{encoder}"))
     model = jax.tree.map(jnp.asarray, model)
@@ -57,7 +58,9 @@ def test_scores_loss_and_gradients(shared, materialise, filtered, encoder):
     ours = {name: value for name, value, _ in variables_of(model, "feature_encoder.")}
     theirs = {n: norm for n, norm in json.loads(str(reference["train_grad_norms"])).items() if norm}
     assert len(theirs) == len(jax.tree.leaves(grads))
-    assert_close([np.linalg.norm(ours[name][...]) for name in theirs], list(theirs.values()))
+    assert_close(
+        [np.linalg.norm(ours[name][...]) for name in theirs], list(theirs.values()), tolerance
+    )
 
 
 @pytest.mark.parametrize("case", [f"simid_{e}" for e in SIMID] + [f"wiper_{e}" for e in WI_PER81])

@@ -32,8 +32,8 @@ def for_evaluation(
 
 
 def _rounded_up(count: int) -> int:
-    """To three significant bits, so that few sizes are ever compiled and little is padding."""
-    unit = 1 << max(0, count.bit_length() - 3)
+    """To four significant bits, so that few sizes are ever compiled and little is padding."""
+    unit = 1 << max(0, count.bit_length() - 4)
     return -(-count // unit) * unit
 
 

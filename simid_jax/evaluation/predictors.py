@@ -1,6 +1,5 @@
 """Three ways to score an episode. Each is a pytree that maps an episode to [queries, ways]."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -89,15 +88,19 @@ def classify(
     scorer: Scorer | None = None,
 ) -> Int[np.ndarray, " queries"]:
     """Each query's best way, a block of queries at a time."""
-    scorer = for_evaluation(scorer or L2())
-    prototypes = scorer.prototype(scorer.prepare(jnp.asarray(support)))
+    scorer = L2() if scorer is None else for_evaluation(scorer)
+    prototypes = _prototypes(scorer, support)
     size = min(len(queries), max(1, _SCORES_AT_ONCE // max(prototypes.shape)))
-    best = functools.partial(_best_way, scorer, prototypes)
     # The last block overlaps the one before, so that every block has the same shape.
     ways = np.empty(len(queries), np.int32)
     for start in np.minimum(np.arange(0, len(queries), size), len(queries) - size):
-        ways[start : start + size] = best(queries[start : start + size])
+        ways[start : start + size] = _best_way(scorer, prototypes, queries[start : start + size])
     return ways
+
+
+@jax.jit
+def _prototypes(scorer: Scorer, support: Array) -> Array:
+    return scorer.prototype(scorer.prepare(support))
 
 
 @jax.jit
