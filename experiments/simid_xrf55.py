@@ -55,7 +55,7 @@ class TableOptions(Options):
 
 
 def train_all(sweep: Sweep, table: str | None) -> Runs:
-    given = {"recipe": "paper", "method": "prototypical"} | sweep.training.given()
+    given: dict[str, Any] = {"recipe": "paper", "method": "prototypical"} | sweep.training.given()
     if table and (clash := sweep.training.given().keys() & {"method", "encoder", "scorer"}):
         raise InputError(f"--{min(clash)} does not go with --table, whose rows set it")
     data = dataclasses.replace(sweep.data, dataset=sweep.data.dataset or "xrf55")
@@ -75,7 +75,7 @@ def train_all(sweep: Sweep, table: str | None) -> Runs:
 
 def rates(seeds: list[Run], name: str = "accuracy") -> np.ndarray:
     """[seeds, shot counts]"""
-    return np.array([[entry[name] for entry in run.results["few_shot"]] for run in seeds])
+    return np.array([[entry[name] for entry in one.results["few_shot"]] for one in seeds])
 
 
 def published(name: str, split: str, shots: list[int]) -> tuple[str, list[float]]:
@@ -168,7 +168,7 @@ def person_rows(found: Runs) -> list[list[object]]:
         ["Model", "Split", "Shots", "Person", "Accuracy", "Precision", "Recall", "F1"]
     ]
     for (name, split), seeds in found.items():
-        for entries in zip(*(run.results["few_shot"] for run in seeds), strict=True):
+        for entries in zip(*(one.results["few_shot"] for one in seeds), strict=True):
             for person in zip(*(entry["people"] for entry in entries), strict=True):
                 figures = [mean_and_spread([seed[f] for seed in person]) for f in _PERSON_FIGURES]
                 rows.append(
@@ -199,7 +199,7 @@ def main(arguments: list[str]) -> None:
     found = train_all(sweep, table)
     first = next(iter(found.values()))[0].results
     # Splits of incomplete data may allow different shot counts.
-    count = min(len(run.results["few_shot"]) for seeds in found.values() for run in seeds)
+    count = min(len(one.results["few_shot"]) for seeds in found.values() for one in seeds)
     for seeds in found.values():
         for one in seeds:
             del one.results["few_shot"][count:]

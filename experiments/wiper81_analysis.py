@@ -37,8 +37,8 @@ def plot_captures(captures: dict[str, np.ndarray], path: Path, title: str) -> No
 def plot_people(people: list[int], amplitudes: np.ndarray, path: Path) -> None:
     """`amplitudes` is [people, capture, packets, subcarriers]."""
     with figure(path, 2, 1, "Each person's IQR amplitudes", size=(11, 3.2)) as axes:
-        for panel, name, reduce in zip(axes, ("Mean", "Deviation"), (np.mean, np.std), strict=True):
-            values = reduce(amplitudes, axis=(2, 3))
+        figures = {"Mean": amplitudes.mean((2, 3)), "Deviation": amplitudes.std((2, 3))}
+        for panel, (name, values) in zip(axes, figures.items(), strict=True):
             panel.vlines(people, *values.T, color="grey")
             panel.plot(people, values, "o", markersize=4, label=["A", "B"])
             panel.plot(people, values.mean(1), "r.", label="Their mean")

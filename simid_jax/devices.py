@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from simid_jax.errors import InputError
 from simid_jax.options import ClusterOptions
@@ -33,7 +33,7 @@ def join_cluster(options: ClusterOptions) -> None:
 
 def use_compilation_cache() -> None:
     """Keeps compiled programs between commands, in $JAX_COMPILATION_CACHE_DIR or the user's cache."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(home / "simid_jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
@@ -44,7 +44,7 @@ def mesh() -> Mesh:
     return jax.make_mesh((jax.device_count(),), (AXIS,), axis_types=(AxisType.Auto,))
 
 
-def whole(over: Mesh | None = None) -> NamedSharding:
+def whole(over: Mesh | AbstractMesh | None = None) -> NamedSharding:
     return NamedSharding(over or mesh(), PartitionSpec())
 
 

@@ -50,7 +50,8 @@ def tool_rows():
 
 
 def espressif_rows():
-    header = "type seq mac rssi rate noise_floor fft_gain agc_gain channel local_timestamp sig_len rx_state len first_word data"
+    header = "type seq mac rssi rate noise_floor fft_gain agc_gain channel local_timestamp"
+    header += " sig_len rx_state len first_word data"
     return [header.split()] + [
         [
             "CSI_DATA",

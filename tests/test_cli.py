@@ -33,7 +33,7 @@ def test_each_command_has_help(simid, command):
 
 
 def test_the_flag_lists_every_method():
-    assert options.METHODS == tuple(methods.METHODS)
+    assert tuple(methods.METHODS) == options.METHODS
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def files_under(root: Path, ignored_folders: Sequence[str] = ()) -> list[Path]:
     return files
 
 
-class Builder(tfds.core.ShardBasedBuilder, skip_registration=True):
+class Builder(tfds.core.ShardBasedBuilder):
     """`GeneratorBasedBuilder` would import TensorFlow once a split passes 1000 MiB."""
 
     VERSION = tfds.core.Version("1.0.0")

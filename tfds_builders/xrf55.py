@@ -82,10 +82,8 @@ class Xrf55(Builder):
 
     def _source_digest(self) -> str | None:
         if self.is_prepared():
-            if (
-                not self.source
-                or self.source == self.metadata["source"]
-                and not _exists(self.source)
+            if not self.source or (
+                self.source == self.metadata["source"] and not _exists(self.source)
             ):
                 return None
             if len(self._files) < len(self.metadata["labels"]):

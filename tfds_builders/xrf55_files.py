@@ -42,9 +42,9 @@ def expected_labels() -> list[Labels]:
     """All 37,440 recordings of one-person actions."""
     takes = range(1, XRF55_TAKES + 1)
     return [
-        (scene, *rest)
+        (scene, person, action, take)
         for scene, people in XRF55_PEOPLE.items()
-        for rest in itertools.product(people, XRF55_ONE_PERSON_ACTIONS, takes)
+        for person, action, take in itertools.product(people, XRF55_ONE_PERSON_ACTIONS, takes)
     ]
 
 

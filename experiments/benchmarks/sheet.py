@@ -156,7 +156,8 @@ class Sheet:
         )
         return "\n\n".join(
             [
-                f"{jax.device_count()} x {jax.devices()[0].device_kind}: {rates}. PyTorch ran on {TORCH_DEVICE}.",
+                f"{jax.device_count()} x {jax.devices()[0].device_kind}: {rates}. "
+                f"PyTorch ran on {TORCH_DEVICE}.",
                 *("## Times", markdown(times), "## The same arithmetic", markdown(same)),
                 *("## Different arithmetic", markdown(other)),
             ]

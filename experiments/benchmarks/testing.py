@@ -174,6 +174,8 @@ def prediction(sheet: Sheet) -> None:
             gallery = Gallery(model, f"{directory}/gallery")
             people = np.random.default_rng(0).random((_ENROLLED, 1, module.encoder.features))
             gallery.enroll_embeddings({str(name): rows for name, rows in enumerate(people)})
-            call = functools.partial(gallery.identify, [raw], closed_set=True)
-            ours = sheet.measure("One identification, 1,000 people, filter included", side, call)
+            identify = functools.partial(gallery.identify, [raw], closed_set=True)
+            ours = sheet.measure(
+                "One identification, 1,000 people, filter included", side, identify
+            )
         sheet.compare(published, ours, "they have 10 people, whom they embed for every query")

@@ -83,7 +83,9 @@ def read_log(lines: Sequence[str]) -> Capture:
             names := re.findall(r"\w+", line.lower())
         ):
             header = names
-        elif "CSI_DATA" in line.upper() or line.rstrip(' ",;\t').endswith("]") and len(line) > 200:
+        elif "CSI_DATA" in line.upper() or (
+            line.rstrip(' ",;\t').endswith("]") and len(line) > 200
+        ):
             parsed.append(_parse(line, header))
     packets = [packet for packet in parsed if packet and len(packet.values) % 2 == 0]
     lengths = collections.Counter(len(packet.values) for packet in packets)

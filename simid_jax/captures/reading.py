@@ -62,9 +62,9 @@ def _parse(
         )
     if content.startswith(b"\x0a\x0d\x0d\x0a"):
         raise InputError("it is pcapng; convert it with `editcap -F pcap`")
-    if binary.is_binary_format(named) if named else b"\0" in content:
-        if capture := binary.read_binary(content, named):
-            return capture
+    may_be_binary = binary.is_binary_format(named) if named else b"\0" in content
+    if may_be_binary and (capture := binary.read_binary(content, named)):
+        return capture
     # Serial logs begin with a few bytes of noise, which spoil only their own line.
     lines = content.decode("utf-8-sig", errors="replace").splitlines()
     if not any(line.strip() for line in lines):

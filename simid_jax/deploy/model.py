@@ -36,7 +36,8 @@ class TrainedModel:
         self.preprocessing = config.preprocessing
         self.module: Method = with_weights(abstract_model(config.model), trained.weights)
         self.module.eval()
-        self._graph, self.params, self._statistics = nnx.split(self.module, nnx.Param, ...)
+        self._graph = nnx.graphdef(self.module)
+        self.params, self._statistics = nnx.state(self.module, nnx.Param, ...)
 
     def apply(
         self, params: Any, windows: Float[Array, "batch time channels"]

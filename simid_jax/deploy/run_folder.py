@@ -63,7 +63,8 @@ class RunConfig:
             ModelConfig(**stored["model"]),
             Preprocessing(**stored["preprocessing"]),
         )
-        return cls(**stored | {"model": model, "preprocessing": preprocessing})
+        parsed: dict[str, Any] = {"model": model, "preprocessing": preprocessing}
+        return cls(**stored | parsed)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,7 +138,7 @@ class RunFolder:
         path = self.path / CONFIG
         stored = read_json(path)
         check_format(
-            path, isinstance(stored, dict) and stored.get("format_version") or None, FORMAT_VERSION
+            path, stored.get("format_version") if isinstance(stored, dict) else None, FORMAT_VERSION
         )
         try:
             return RunConfig.from_json(stored)

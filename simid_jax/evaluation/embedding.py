@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -11,6 +12,8 @@ from jaxtyping import Array, Float
 from simid_jax import devices
 from simid_jax.errors import InputError
 from simid_jax.models.layers import configure
+
+Module = TypeVar("Module", bound=nnx.Module)
 
 _BATCHES_IN_FLIGHT = 2
 
@@ -22,8 +25,8 @@ def embed_batch(encoder: Callable[[Array], Array], batch: Array) -> Array:
 
 
 def for_evaluation(
-    module: nnx.Module, precision: str = "float32", platform: str | None = None
-) -> nnx.Module:
+    module: Module, precision: str = "float32", platform: str | None = None
+) -> Module:
     """A view of the same weights, in evaluation mode."""
     view = nnx.merge(*nnx.split(module), copy=True)
     view.eval()
@@ -42,14 +45,14 @@ class Embedder:
 
     def __init__(self, encoder: Callable[[Array], Array], precision: str = "float32") -> None:
         if isinstance(encoder, nnx.Module):
-            tree = for_evaluation(encoder, precision, jax.default_backend())
+            tree: object = for_evaluation(encoder, precision, jax.default_backend())
         else:
             tree = jax.tree_util.Partial(encoder)
         # Flattened once: walking a module costs more than embedding one recording.
         leaves, structure = jax.tree.flatten(tree)
         self._leaves = devices.replicate(leaves)
         on_each_device = jax.shard_map(
-            lambda leaves, batch: embed_batch(structure.unflatten(leaves), batch),
+            lambda leaves, batch: embed_batch(jax.tree.unflatten(structure, leaves), batch),
             mesh=devices.mesh(),
             in_specs=(devices.whole().spec, devices.divided().spec),
             out_specs=devices.divided().spec,

@@ -36,7 +36,7 @@ class Prototypical(Method):
     def within_data(cls, sampling: Sampling, table: Table) -> Sampling:
         pool = EpisodePool.of(table, shots=1)
         shots = min(sampling.shots, pool.most_shots)
-        ways = sampling.ways if (sampling.ways or 0) < pool.person.shape[1] else None
+        ways = sampling.ways and min(sampling.ways, pool.person.shape[1])
         spare = pool.most_queries(shots, ways) if sampling.distinct_queries else sampling.queries
         return dataclasses.replace(
             sampling, shots=shots, ways=ways, queries=min(sampling.queries, spare)

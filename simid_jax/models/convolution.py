@@ -148,7 +148,7 @@ _on_cpu = jax.custom_vjp(_forward_on_cpu, nondiff_argnums=(2,))
 _on_cpu.defvjp(
     lambda x, kernel, stride: (_forward_on_cpu(x, kernel, stride), (x, kernel)),
     lambda stride, saved, grad: (
-        _input_gradient(*saved, stride, grad),
-        _kernel_gradient(*saved, stride, grad),
+        _input_gradient(saved[0], saved[1], stride, grad),
+        _kernel_gradient(saved[0], saved[1], stride, grad),
     ),
 )

@@ -49,7 +49,7 @@ class PacketMLP(Encoder):
         self.features = _NETWORK_FEATURES + inputs
 
     def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
-        nnx.jit(PacketMLP._fit)(self, x, cells)
+        nnx.jit(PacketMLP._fit)(self, x, jnp.asarray(cells))
 
     def _fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
         self.deviation[...] = packet_features(x).std((0, 1)) + 1e-6

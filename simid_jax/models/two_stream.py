@@ -64,10 +64,14 @@ class TwoStream(Encoder):
 
     def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
         held_out = held_out_half(cells)
-        parts = nnx.jit(TwoStream._fitted_statistics)(self, x, cells, ~held_out)
+
+        def fitted_to(used: np.ndarray) -> tuple[Array, ...]:
+            return nnx.jit(TwoStream._fitted_statistics)(self, x, *jax.device_put((cells, used)))
+
+        parts = fitted_to(~held_out)
         held_parts = [np.asarray(part)[held_out] for part in parts]
         weights = choose_weights(held_parts, cells[held_out], groups[held_out], _WEIGHTINGS)
-        nnx.jit(TwoStream._fitted_statistics)(self, x, cells, np.ones(len(cells), bool))
+        fitted_to(np.ones(len(cells), bool))
         self.weights[...] = jax.device_put(weights)
 
     def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> tuple[Array, ...]:

@@ -34,14 +34,12 @@ def calibrate(
     folds, table = recipe.calibration_folds, recordings.table
     if not folds or not model.scorer.pairwise:
         return None
-    known = np.isin(table.person, parent.config.trained_people or []) if parent else False
-    new_people = len(table[~np.broadcast_to(known, len(table))].people)
+    learned_before = parent.config.trained_people if parent else None
+    new, needed = ~np.isin(table.person, learned_before or [""]), folds * FEWEST_PEOPLE_IN_A_FOLD
     try:
-        if new_people < folds * FEWEST_PEOPLE_IN_A_FOLD:
-            needed = folds * FEWEST_PEOPLE_IN_A_FOLD
-            raise InputError(f"that takes {needed} training people, and there are {new_people}")
+        if (people := len(table[new].people)) < needed:
+            raise InputError(f"that takes {needed} training people, and there are {people}")
         fold_of = np.full(len(table), -1)
-        new = np.flatnonzero(~np.broadcast_to(known, len(table)))
         fold_of[new] = people_folds(table[new], folds)
         gaps = [
             _held_out_gaps(model, recipe, recordings, fold_of == fold, parent, placement)
@@ -61,7 +59,7 @@ def _held_out_gaps(
     parent: Parent | None,
     placement: str | None,
 ) -> dict[int, np.ndarray]:
-    learning = Recordings(*(part[~held_out] for part in recordings))
+    learning = recordings.where(~held_out)
     recipe = dataclasses.replace(
         recipe,
         steps=max(1, round(recipe.steps * (1 - held_out.mean()))),
@@ -74,7 +72,7 @@ def _held_out_gaps(
             bar.update(trainer.steps_done - bar.n)
     model = trainer.model()
     del trainer, learning
-    signals, table = recordings.signals[held_out], recordings.table[held_out]
+    signals, table, _ = recordings.where(held_out)
     unseen, seen = (
         impostor_gaps(one.scorer, *by_capture(Embedder(one)(signals), table))
         for one in (model, final)

@@ -26,6 +26,9 @@ class Recordings(NamedTuple):
     table: Table
     fingerprints: np.ndarray
 
+    def where(self, mask: np.ndarray) -> "Recordings":
+        return Recordings(self.signals[mask], self.table[mask], self.fingerprints[mask])
+
 
 @dataclasses.dataclass(frozen=True)
 class Data:
@@ -50,7 +53,9 @@ class Data:
             raise InputError(
                 f"signals has shape {np.shape(signals)}, not [recordings, time, channels]"
             )
-        steps = preprocessing or Preprocessing.simid(*signals.shape[1:], sample_rate)
+        steps = preprocessing or Preprocessing.simid(
+            signals.shape[1], signals.shape[2], sample_rate
+        )
 
         def read(rows: np.ndarray) -> Iterable[np.ndarray]:
             return (steps.middle_window(signals[row], name=f"recording {row}") for row in rows)
@@ -105,9 +110,8 @@ class Data:
                 _log.warning("Left out of %s because %s: %s", side, reason, listing(names))
         table, marks = table[np.array(list(kept.values()))], np.array(list(kept), np.uint64)
         usable = fit_for_episodes(table, side)
-        if usable.all():
-            return Recordings(signals[: len(kept)], table, marks)
-        return Recordings(signals[: len(kept)][usable], table[usable], marks[usable])
+        recordings = Recordings(signals[: len(kept)], table, marks)
+        return recordings if usable.all() else recordings.where(usable)
 
     def static(self, recordings: Recordings) -> Float[np.ndarray, "recordings channels"]:
         """Each recording's time-averaged amplitude."""

@@ -44,7 +44,7 @@ def evaluate(
     model = load(workdir)
     if not isinstance(data, Data):
         data = open_test_data(data, model.config)
-    test = data.load(test_table(data, options), "testing", seen=model.trained.fingerprints)
+    test = data.load(table_under_test(data, options), "testing", seen=model.trained.fingerprints)
     results = _describe(model, data, test, options) | _measure(model, data, test, options)
     confusions = [entry.pop("confusion") for entry in results["few_shot"]]
     if devices.is_lead():
@@ -59,7 +59,7 @@ def evaluate(
     return results
 
 
-def test_table(data: Data, options: EvaluationOptions) -> Table:
+def table_under_test(data: Data, options: EvaluationOptions) -> Table:
     scenes = options.support_scene, options.query_scene
     return crossed(data.split.test, scenes, (options.support_action, options.query_action))
 

@@ -14,12 +14,13 @@ from simid_jax.deploy.run_folder import RunConfig, RunFolder, Trained, weights_o
 from simid_jax.errors import InputError
 from simid_jax.evaluation.embedding import Embedder
 from simid_jax.evaluation.retrieval import rank_figures
+from simid_jax.files import absolute
 from simid_jax.methods import Method, ModelConfig
 from simid_jax.options import DataOptions, EvaluationOptions, RuntimeOptions, TrainOptions
 from simid_jax.report.plots import plot_loss
 from simid_jax.runs.calibration import calibrate
 from simid_jax.runs.data import Data, Recordings
-from simid_jax.runs.evaluating import evaluate, test_table, usable_shots
+from simid_jax.runs.evaluating import evaluate, table_under_test, usable_shots
 from simid_jax.runs.sources import open_data, with_defaults
 from simid_jax.runs.starting import Parent, starting_model
 from simid_jax.training import loop
@@ -40,6 +41,8 @@ def train(
     runtime: RuntimeOptions = RuntimeOptions(),
 ) -> dict[str, Any]:
     """Trains or resumes, then evaluates. Returns what `results.json` holds."""
+    if options.init_from:
+        options = dataclasses.replace(options, init_from=str(absolute(options.init_from)))
     folder = RunFolder(workdir)
     stored = folder.read_config() if folder.exists() else None
     flags = data.options if isinstance(data, Data) else data
@@ -53,7 +56,7 @@ def train(
     if not isinstance(data, Data):
         data = open_data(flags, recipe, stored.preprocessing if stored else None)
     # A test that cannot be run is refused now, not after the training.
-    usable_shots(test_table(data, evaluation), evaluation, quiet=True)
+    usable_shots(table_under_test(data, evaluation), evaluation, quiet=True)
     _train(folder, stored, data, recipe, options, runtime)
     return evaluate(workdir, data, evaluation)
 

@@ -29,7 +29,7 @@ def _checksum(leaves: Iterable[np.ndarray]) -> np.ndarray:
     """Orbax notices a missing file, but not every changed byte."""
     total = 0
     for leaf in leaves:
-        total = zlib.crc32(np.ascontiguousarray(leaf), total)
+        total = zlib.crc32(np.ascontiguousarray(leaf).data, total)
     return np.array(total, np.uint32)
 
 

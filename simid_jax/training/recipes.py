@@ -9,6 +9,7 @@ from simid_jax.data.episodes import EpisodePool
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError, one_of
 from simid_jax.methods import METHODS, Sampling
+from simid_jax.models import HEATMAP_ENCODERS
 from simid_jax.options import TrainOptions
 
 _log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Recipe:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"sampling": Sampling(**stored["sampling"])})
+        return dataclasses.replace(cls(**stored), sampling=Sampling(**stored["sampling"]))
 
     def as_flags(self) -> dict[str, Any]:
         """The value of each of `TrainOptions`' fields."""
@@ -111,7 +112,8 @@ def choose_recipe(
 ) -> Recipe:
     """The named recipe with the user's changes, before any data is read."""
     name = options.recipe or "fast"
-    on_wi_per81 = "cosine_softmax" if name == "fast" else "siamese_heatmap"
+    is_ours = name == "fast" and (options.encoder or "").casefold() not in HEATMAP_ENCODERS
+    on_wi_per81 = "cosine_softmax" if is_ours else "siamese_heatmap"
     method = options.method or (on_wi_per81 if dataset == "wi_per81" else "prototypical")
     recipe = (_FAST if name == "fast" else _PUBLISHED).get(method)
     if recipe is None:
@@ -140,10 +142,13 @@ def _with_flags(recipe: Recipe, options: TrainOptions) -> Recipe:
         raise InputError("--calibration_folds must be 0, or 2 or more")
     if options.encoder:
         given["encoder"] = one_of("--encoder", options.encoder, method.encoders)
-    if options.scorer not in (None, "l2"):
-        # A learned scorer needs an encoder that trains all of its features.
-        if given.setdefault("encoder", "se_resnet10") in ("two_stream", "packet_mlp"):
-            raise InputError(f"--encoder={given['encoder']} takes only --scorer=l2")
+    # A learned scorer needs an encoder that trains all of its features.
+    learned_scorer = options.scorer not in (None, "l2")
+    if learned_scorer and given.setdefault("encoder", "se_resnet10") in (
+        "two_stream",
+        "packet_mlp",
+    ):
+        raise InputError(f"--encoder={given['encoder']} takes only --scorer=l2")
     sampled = {name: given.pop(flag) for flag, name in _SAMPLING_FLAGS.items() if flag in given}
     given.pop("recipe", None)
     return dataclasses.replace(
@@ -159,7 +164,7 @@ def fit_to_data(recipe: Recipe, options: TrainOptions, table: Table) -> Recipe:
     possible = METHODS[recipe.method].within_data(wanted, table)
     for flag, name in _SAMPLING_FLAGS.items():
         before, after = getattr(wanted, name), getattr(possible, name)
-        if after is None or before == after:
+        if before == after:
             continue
         if getattr(options, flag):
             raise InputError(f"--{flag}={before} does not fit every episode; {after} does")

@@ -88,7 +88,8 @@ class Trainer:
     def working_bytes(self) -> int:
         """The scratch memory of the compiled step, beyond the data and the state."""
         lowered = self._many.lower(self.state, self._data, self._seed, np.int32(0), np.int32(0))
-        return int(lowered.compile().memory_analysis().temp_size_in_bytes)
+        analysis: Any = lowered.compile().memory_analysis()
+        return int(analysis.temp_size_in_bytes)
 
     def _stream(self, start: int, stop: int) -> float:
         """The host gathers each batch while the device works on the one before."""

@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint wheel-check
+
+demo: .venv/.plain
+	$(BIN)/simid train --dataset=simulated --workdir=runs/demo
+
+test: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: .venv/.dev
+	PATH="$(abspath $(BIN)):$$PATH" .ci/check-wheel
+
+.venv/.plain: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.dev: .venv/.plain
+	$(INSTALL) --editable '.[dev]'
+	touch $@
