@@ -33,6 +33,10 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
     headers, damaged = {}, 0
     for line in lines:
         line = line.translate(_WRAPPING).strip(f" \t{separator or ''}")
+        if (
+            separator and 2 * separator in line
+        ):  # An empty column; a lone empty cell shortens its row.
+            line = separator.join(filter(None, line.split(separator)))
         numeric = line if separator == "," else line.replace(",", ".")
         is_complex = ("j" in line or "i" in line) and _IMAGINARY.search(line)
         if is_complex:

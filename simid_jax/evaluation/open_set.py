@@ -71,10 +71,12 @@ class Calibration:
 
     @classmethod
     def of(cls, folds: list[dict[int, np.ndarray]]) -> "Calibration":
+        """Takes the hardest fold at each quantile, since new people may resemble any of them."""
         sizes = sorted(set.intersection(*(set(fold) for fold in folds)))
         levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-        pooled = {size: np.concatenate([fold[size] for fold in folds]) for size in sizes}
-        return cls({size: np.quantile(gaps, levels) for size, gaps in pooled.items()})
+        return cls(
+            {size: np.min([np.quantile(f[size], levels) for f in folds], 0) for size in sizes}
+        )
 
     def widest_gaps(self, recordings: np.ndarray, false_accept_rate: float) -> np.ndarray:
         """The gap to accept for each enrolled person, given how many recordings each has.
