@@ -90,10 +90,11 @@ class Data:
         """Reads a table's signals, without repeats. One that is in `seen` may only be gallery."""
         table = table[fit_for_episodes(table, side)]
         signals = _aligned_empty((len(table), *self.preprocessing.shape))
+        by_name = self.options.dataset == "xrf55"  # Its published splits are lists of names.
         kept: dict[int, int] = {}
         trained_on, leaked, repeated = set(map(int, [] if seen is None else seen)), [], []
         for index, signal in enumerate(self.read(table.row)):
-            mark = fingerprint(signal)
+            mark = fingerprint(signal, table.origin[index] if by_name else "")
             if mark in trained_on and table.role[index] != GALLERY:
                 leaked.append(table.origin[index])
             elif mark in kept:
@@ -122,11 +123,10 @@ class Data:
         return recordings.signals.mean(1)
 
 
-def fingerprint(signal: np.ndarray) -> int:
-    """Equal for equal recordings, whatever their names. Every value counts, through the sums."""
-    summary = (
-        signal.view(np.uint32).sum(0, np.uint32).tobytes() + signal[len(signal) // 2].tobytes()
-    )
+def fingerprint(signal: np.ndarray, name: str = "") -> int:
+    """Equal for equal recordings. Every value counts, through the sums."""
+    sums, middle = signal.view(np.uint32).sum(0, np.uint32), signal[len(signal) // 2]
+    summary = sums.tobytes() + middle.tobytes() + name.encode()
     return int.from_bytes(hashlib.blake2b(summary, digest_size=8).digest())
 
 
