@@ -1,4 +1,4 @@
-"""The Wi-Fi amplitudes of XRF55 (Wang et al., 2024), with SimID's four splits as views."""
+"""The Wi-Fi amplitudes of XRF55, with SimID's four splits as views."""
 
 import functools
 import os
