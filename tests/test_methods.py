@@ -9,6 +9,7 @@ from etils import epath
 from flax import nnx
 
 from simid_jax import InputError, runs
+from simid_jax.data import Table
 from simid_jax.deploy.run_folder import weights_of
 from simid_jax.methods import ModelConfig, Sampling, build
 from simid_jax.methods.siamese_heatmap import pair_loss
@@ -44,14 +45,17 @@ def test_every_method_learns_on_simulated_data(small_data, tmp_path, options):
     assert results["few_shot"][0]["accuracy"] > 2 * results["few_shot"][0]["chance"]
 
 
-def test_the_heatmap_method_learns(small_data):
-    train = small_data.load(small_data.split.train[np.arange(36)], "training")
-    recipe = choose_recipe(TrainOptions(method="siamese_heatmap", steps=15, batch_size=4))
-    model = build(ModelConfig("siamese_heatmap", "baseline", 90, people=3))
+def test_the_heatmap_method_learns():
+    random, person = np.random.default_rng(0), np.arange(3).repeat(6)
+    windows = random.random((3, 1, 52), np.float32)[person] + random.random(
+        (18, 100, 52), np.float32
+    )
+    recipe = choose_recipe(TrainOptions(method="siamese_heatmap", steps=300, batch_size=4))
+    model = build(ModelConfig("siamese_heatmap", "baseline", 52, people=3))
     model.encoder = SignatureNetwork(
         lambda x, key: x[:, ::8, ::8] - 0.5, (16, 22, 3), 0, rngs=nnx.Rngs(0)
     )
-    trainer = Trainer(model, dataclasses.replace(recipe, steps=300), train.signals, train.table)
+    trainer = Trainer(model, recipe, windows, Table.of(person))
     first, _, last = (trainer.advance(steps) for steps in (10, 270, 20))
     assert last < first / 2
 

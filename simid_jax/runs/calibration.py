@@ -77,9 +77,10 @@ def _held_out_gaps(
         impostor_gaps(one.scorer, *by_capture(Embedder(one)(signals), table))
         for one in (model, final)
     )
-    # The two models need not share a scale. Where the final one's is smaller, the threshold
-    # follows it. Where it is larger, that may come from having learned these people.
+    # The two models need not share a scale. Closed-form parts shrink the recordings that they were
+    # fitted to and inflate others, so the final model's scale on strangers lies between these two.
+    # Where it is larger, that may come from having learned these people, and is not followed.
     return {
-        size: gaps * min(1, np.median(seen[size]) / max(np.median(gaps), 1e-30))
+        size: gaps * np.sqrt(min(1, np.median(seen[size]) / max(np.median(gaps), 1e-30)))
         for size, gaps in unseen.items()
     }

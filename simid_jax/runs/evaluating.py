@@ -1,5 +1,6 @@
 """Evaluating a finished run, on its own test data or on other data."""
 
+import contextlib
 import dataclasses
 import hashlib
 import logging
@@ -137,7 +138,8 @@ def _measure(
         results["retrieval"] = evaluate_retrieval(embeddings, table, static)
     if method.scorer.pairwise:
         calibration = model.trained.calibration
-        results["open_set"] = evaluate_open_set(embeddings, table, method.scorer, calibration)
+        with contextlib.suppress(InputError):  # It takes two captures of each person.
+            results["open_set"] = evaluate_open_set(embeddings, table, method.scorer, calibration)
     return results
 
 
