@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from simid_jax import devices
 from simid_jax.data.table import PROBE, Table, number
 from simid_jax.errors import InputError
 
@@ -146,7 +147,9 @@ def _skip_taken(picks: Array, taken: Int[Array, "shots ..."], among_taken: bool)
         later = (picks >= taken[draw]) & (order > draw if among_taken else True)
         return picks + later.astype(jnp.int32)
 
-    return jax.lax.fori_loop(0, shots, undo, picks, unroll=shots <= _LONGEST_UNROLLED)
+    # Unrolled, a CPU would compute the picks again for every look-up that reads them.
+    unroll = shots <= (1 if devices.on_cpu() else _LONGEST_UNROLLED)
+    return jax.lax.fori_loop(0, shots, undo, picks, unroll=unroll)
 
 
 @functools.partial(jax.jit, static_argnames=["shots", "queries", "ways", "distinct_queries"])
