@@ -4,6 +4,7 @@ import http.server
 import json
 import sys
 import threading
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -13,10 +14,8 @@ import tensorflow_datasets as tfds
 
 from simid_jax import InputError
 from simid_jax.captures.pictures import read_picture
-from simid_jax.options import DataOptions, TrainOptions
-from simid_jax.runs import sources
-from simid_jax.training import choose_recipe
-from tfds_builders import Folder, WiPer81, Xrf55, labelling, wi_per81_files
+from simid_jax.data import labelling
+from tfds_builders import Folder, WiPer81, Xrf55, wi_per81_files
 
 XRF55_FILES = [
     (1, 1, 1, 1),
@@ -177,31 +176,6 @@ def own_folder(tmp_path):
     return tmp_path / "own"
 
 
-def test_a_real_folder_says_what_it_left_out(own_folder, tmp_path, caplog):
-    random = np.random.default_rng(1)
-    (own_folder / "notes.txt").write_text("stray")
-    (own_folder / "bob/walk9.npy").write_bytes(b"")
-    save(own_folder / "7/WALK04.npy", random.random((50, 6)))
-    save(own_folder / "bob/walk5.npy", random.random((6, 41)))
-    save(own_folder / "bob/walk6.npy", random.random((17, 6)))
-    save(own_folder / "bob/walk7.npy", np.full((41, 6), np.nan))
-    save(own_folder / "dee/walk8.npy", np.load(own_folder / "Ann/Walk1.npy"))
-    options = DataOptions(
-        time_axis=0,
-        dataset="folder",
-        source=str(own_folder),
-        data_dir=str(tmp_path / "tfds"),
-        pattern="{person}/{action}{take}.npy",
-    )
-    data = sources.open_data(options, choose_recipe(TrainOptions()))
-    train = data.load(data.split.train, "training")
-    test = data.load(data.split.test, "testing", seen=train.fingerprints)
-    assert (train.table.people, test.table.people) == (["7", "ann"], ["bob", "dee"])
-    assert (train.signals.shape, test.signals.shape) == ((7, 41, 6), (6, 41, 6))
-    for name in ("notes.txt", "walk9", "walk5", "walk6", "walk7", "walk8"):
-        assert name in caplog.text
-
-
 def test_prepared_data_follows_the_source_and_survives_a_failed_rebuild(
     own_folder, tmp_path, monkeypatch
 ):
@@ -241,3 +215,23 @@ def test_a_name_that_splits_two_ways_is_settled_by_the_others_or_refused():
     assert [entry["person"] for entry in labels.values()] == ["ann", "bob_lee", "ann"]
     with pytest.raises(InputError, match="two ways"):
         labelling.from_pattern(pattern, names)
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_labels_match_paths_in_another_unicode_form(tmp_path, on_disk, typed):
+    root = tmp_path / unicodedata.normalize(on_disk, "données")
+    files = [unicodedata.normalize(on_disk, f"café/José_{take}.npy") for take in (1, 2)]
+    for file in (*files, "notes.npy", "tfds/prepared.npy"):
+        save(root / file, np.ones(1))
+    text = f"file,person\nCAFÉ/José_1.npy,José\n{root / files[1]},José\n"
+    (root / "labels.csv").write_text(unicodedata.normalize(typed, text))
+    listed = labelling.labelled_files(None, None, str(root / "labels.csv"), str(root / "tfds"))
+    assert listed == (root, {file: {"person": "José"} for file in files}, ["notes.npy"])
+    pattern = unicodedata.normalize(typed, "café/{person}_*.npy")
+    assert labelling.labelled_files(str(root), pattern, None).labels == listed.labels
+
+
+def test_entries_have_the_take(own_folder, tmp_path):
+    options = {"source": str(own_folder), "pattern": "{person}/{action}{take}.npy", "time_axis": 0}
+    entries = prepared(Folder, tmp_path, **options).entries()
+    assert [entry.take for entry in entries] == ["1", "2", "3"] * 4

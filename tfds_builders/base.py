@@ -60,23 +60,6 @@ def stamp(path: str | Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def files_under(root: Path, ignored_folders: Sequence[str] = ()) -> list[Path]:
-    """Every file that is not hidden, through links too."""
-    if not root.is_dir():
-        raise InputError(f"--source={root} is not a folder")
-    files, entered = [], {os.path.realpath(root)}
-    for folder, subfolders, names in os.walk(root, followlinks=True):
-        wanted = []
-        for name in sorted(subfolders):
-            real = os.path.realpath(os.path.join(folder, name))
-            if not name.startswith((".", "__MACOSX")) and name.casefold() not in ignored_folders:
-                wanted += [name] * (real not in entered)
-                entered.add(real)
-        subfolders[:] = wanted
-        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-    return files
-
-
 class Builder(tfds.core.ShardBasedBuilder):
     """`GeneratorBasedBuilder` would import TensorFlow once a split passes 1000 MiB."""
 

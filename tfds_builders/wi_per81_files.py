@@ -9,9 +9,9 @@ import urllib.request
 from pathlib import Path
 
 from simid_jax.captures.capture import MOST_BYTES
+from simid_jax.data.labelling import files_under
 from simid_jax.errors import InputError
 from simid_jax.files import write_atomically
-from tfds_builders.base import files_under
 
 COMMIT = "122b4a5052c5bf0d5be7e330c3c8a181adc222fe"
 BASE_URL = f"https://raw.githubusercontent.com/Markz88/WiPER/{COMMIT}/data/"

@@ -10,9 +10,10 @@ import numpy as np
 
 from simid_jax.captures.arrays import ZIP_ERRORS, read_member, read_npy
 from simid_jax.captures.reading import read_bytes
+from simid_jax.data.labelling import files_under
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PEOPLE, XRF55_TAKES
 from simid_jax.errors import InputError
-from tfds_builders.base import files_under, stamp
+from tfds_builders.base import stamp
 
 Labels = tuple[int, int, int, int]
 """Scene, person, action and take."""

@@ -2,23 +2,91 @@
 
 import csv
 import io
+import os
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from simid_jax.captures.reading import read_bytes
 from simid_jax.data.table import canonical
 from simid_jax.errors import InputError, listing
 
 FIELDS = ("person", "action", "scene", "take")
+"""What a pattern or a manifest can say about a file."""
 Labels = dict[str, str]
+"""A file's label for each of the `FIELDS` that is given."""
 
 _FILE_COLUMNS = ("file", "path", "filename")
 
 
+class LabelledFiles(NamedTuple):
+    """A folder's files, by their paths below `root` with forward slashes."""
+
+    root: Path
+    labels: dict[str, Labels]
+    """A manifest may name files that do not exist."""
+    unlabelled: list[str]
+    """Files that the pattern or the manifest does not cover."""
+
+
+def labelled_files(
+    source: str | None, pattern: str | None, manifest: str | None, data_dir: str | None = None
+) -> LabelledFiles:
+    """Lists and labels the files of `source`, but not those of a `data_dir` inside it."""
+    root, manifest_path = locate(source, pattern, manifest)
+    files = [path for path in files_under(root) if path != manifest_path]
+    if data_dir and root in Path(data_dir).parents:
+        files = [path for path in files if not path.is_relative_to(data_dir)]
+    paths = [path.relative_to(root).as_posix() for path in files]
+    if manifest_path:
+        labels = from_manifest(manifest_path, root, paths)
+    else:
+        labels = from_pattern(str(pattern), paths)
+    return LabelledFiles(root, labels, [path for path in paths if path not in labels])
+
+
+def locate(
+    source: str | None, pattern: str | None, manifest: str | None
+) -> tuple[Path, Path | None]:
+    """The absolute paths of the folder and the manifest. The folder defaults to the manifest's."""
+    if bool(pattern) == bool(manifest):
+        raise InputError("a folder of captures needs either --pattern or --manifest")
+    manifest_path = Path(manifest).expanduser().absolute() if manifest else None
+    if source:
+        return Path(source).expanduser().absolute(), manifest_path
+    if not manifest_path:
+        raise InputError("--pattern needs --source")
+    return manifest_path.parent, manifest_path
+
+
+def files_under(root: Path, ignored_folders: Sequence[str] = ()) -> list[Path]:
+    """Every file that is not hidden, through links too."""
+    if not root.is_dir():
+        raise InputError(f"--source={root} is not a folder")
+    files, entered = [], {os.path.realpath(root)}
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        wanted = []
+        for name in sorted(subfolders):
+            real = os.path.realpath(os.path.join(folder, name))
+            if not name.startswith((".", "__MACOSX")) and name.casefold() not in ignored_folders:
+                if real not in entered:
+                    wanted.append(name)
+                entered.add(real)
+        subfolders[:] = wanted
+        files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+    return files
+
+
+def _composed(text: str) -> str:
+    """macOS saves `é` in a file's name as two characters, where a keyboard types one."""
+    return unicodedata.normalize("NFC", text)
+
+
 def _compile(pattern: str, shortest: bool) -> re.Pattern[str]:
     parts, seen = [], set()
-    pattern = pattern.replace("\\", "/").removeprefix("./")
+    pattern = _composed(pattern).replace("\\", "/").removeprefix("./")
     for piece in re.split(r"(\{[^{}]*\}|\*)", pattern):
         field = piece[1:-1].casefold()
         if piece == "*":
@@ -31,7 +99,8 @@ def _compile(pattern: str, shortest: bool) -> re.Pattern[str]:
             parts.append(f"(?P={field})")
         else:
             seen.add(field)
-            text = r"(?<!\d)\d+" if field == "take" else "[^/]+" + "?" * shortest
+            word = "[^/]+?" if shortest else "[^/]+"
+            text = r"(?<!\d)\d+" if field == "take" else word
             parts.append(f"(?P<{field}>{text})")
     if "person" not in seen:
         raise InputError(f"--pattern={pattern} needs {{person}}")
@@ -46,11 +115,11 @@ def from_pattern(pattern: str, paths: Sequence[str]) -> dict[str, Labels]:
     expressions = [_compile(pattern, shortest) for shortest in (True, False)]
     readings: dict[str, list[Labels]] = {}
     for path in paths:
-        first, last = (expression.fullmatch(path) for expression in expressions)
+        first, last = (expression.fullmatch(_composed(path)) for expression in expressions)
         if first and last:
-            readings[path] = [first.groupdict()] + [last.groupdict()] * (
-                first.groups() != last.groups()
-            )
+            readings[path] = [first.groupdict()]
+            if first.groups() != last.groups():
+                readings[path].append(last.groupdict())
     if not readings:
         example = f"; it has {listing(paths, 2)}" if paths else ""
         raise InputError(f"--pattern={pattern} matches no file in --source{example}")
@@ -92,22 +161,26 @@ def _manifest_rows(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 
 def from_manifest(manifest: Path, root: Path, paths: Sequence[str]) -> dict[str, Labels]:
-    """The labels of each listed file, under its name in `paths` if it differs only in case."""
+    """The labels of each listed file, as `paths` spell it but for case and Unicode form."""
     try:
         names, rows = _manifest_rows(read_bytes(manifest).decode("utf-8-sig"))
     except (InputError, UnicodeDecodeError, csv.Error) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else error
         raise InputError(f"--manifest={manifest}: {cause}") from error
-    spelled = {path.casefold(): path for path in paths} | {path: path for path in paths}
+    spelled = {_composed(path).casefold(): path for path in paths}
+    spelled |= {_composed(path): path for path in paths} | {path: path for path in paths}
     labelled: dict[str, Labels] = {}
     for line, row in rows:
         cells = dict(zip(names, row, strict=False))
-        labels = {field: cells.get(field, "") for field in FIELDS if field in names}
+        labels = {field: _composed(cells.get(field, "")) for field in FIELDS if field in names}
         for field in ("file", "person", "action", "scene"):
             if field in names and not cells.get(field):
                 raise InputError(f"--manifest={manifest}: line {line} has no {field}")
-        file = cells["file"].replace("\\", "/").removeprefix("./").removeprefix(f"{root}/")
-        file = spelled.get(file) or spelled.get(file.casefold(), file)
+        file = cells["file"].replace("\\", "/").removeprefix("./")
+        if _composed(file).startswith(_composed(f"{root}/")):
+            file = file.split("/", len(root.parts))[-1]
+        spellings = file, _composed(file), _composed(file).casefold()
+        file = next((spelled[name] for name in spellings if name in spelled), file)
         if labelled.setdefault(file, labels) != labels:
             raise InputError(
                 f"--manifest={manifest}: line {line} gives {file} other labels than before"
