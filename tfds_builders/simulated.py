@@ -7,9 +7,10 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from simid_jax.data.simulator import Simulator
-from tfds_builders.base import SPLIT, Builder, Example, digest_of, tensor
+from tfds_builders.base import Builder, Example, digest_of, tensor
+from tfds_builders.views import SPLIT
 
-SIMULATORS = {
+_SIMULATORS = {
     "small": Simulator(),
     "xrf55": Simulator(people=30, actions=2, takes=12, receivers=3, length=1000, sample_rate=200),
 }
@@ -17,11 +18,14 @@ _LABELS = ("scene", "person", "action", "take")
 
 
 class Simulated(Builder):
-    BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in SIMULATORS]  # noqa: RUF012
+    """`small` is quick to train on, and `xrf55` has that data set's shape."""
+
+    BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in _SIMULATORS]  # noqa: RUF012
 
     @property
     def simulator(self) -> Simulator:
-        return SIMULATORS[self.builder_config.name]
+        """What makes this config's recordings."""
+        return _SIMULATORS[self.builder_config.name]
 
     def _features(self) -> dict[str, Any]:
         shape = self.simulator.length, self.simulator.channels

@@ -9,17 +9,19 @@ import urllib.request
 from pathlib import Path
 
 from simid_jax.captures.capture import MOST_BYTES
-from simid_jax.data.labelling import files_under
+from simid_jax.data.labelling import SourceNotFound, files_under
 from simid_jax.errors import InputError
 from simid_jax.files import write_atomically
 
-COMMIT = "122b4a5052c5bf0d5be7e330c3c8a181adc222fe"
-BASE_URL = f"https://raw.githubusercontent.com/Markz88/WiPER/{COMMIT}/data/"
+_COMMIT = "122b4a5052c5bf0d5be7e330c3c8a181adc222fe"
+BASE_URL = f"https://raw.githubusercontent.com/Markz88/WiPER/{_COMMIT}/data/"
+"""The raw captures in the authors' repository."""
 
 _NAME = re.compile(r"(?P<time>[\d.]+_)?(?P<stem>(?P<person>\d+)[mf](?P<capture>[ab]))\.csv", re.I)
 
 
 def published_checksums() -> dict[str, str]:
+    """The SHA-256 of each raw capture, by file name."""
     lines = (
         importlib.resources.files(__package__).joinpath("wi_per81.sha256").read_text().splitlines()
     )
@@ -36,16 +38,19 @@ def find_captures(root: Path) -> dict[tuple[int, str], tuple[str, Path]]:
             if match["time"] or key not in found:
                 found[key] = match["stem"], path
     if not found:
-        raise InputError(f"--source={root} has no Wi-PER81 captures in data/ or CSV/csi_matrices/")
+        raise SourceNotFound(
+            f"--source={root} has no Wi-PER81 captures in data/ or CSV/csi_matrices/"
+        )
     return dict(sorted(found.items()))
 
 
-def download(directory: Path, base_url: str, checksums: dict[str, str]) -> None:
-    """Fetches the files that are absent or wrong. None is kept unless its checksum is right."""
+def download(directory: Path, base_url: str, checksums: dict[str, str], again: bool) -> None:
+    """Fetches absent or wrong files, or all `again`. None is kept unless its checksum is right."""
 
     def fetch(name: str) -> None:
         path, url = directory / name, base_url + name
-        if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() == checksums[name]:
+        may_stay = path.exists() and not again
+        if may_stay and hashlib.sha256(path.read_bytes()).hexdigest() == checksums[name]:
             return
         try:
             with urllib.request.urlopen(url, timeout=60) as response:

@@ -1,28 +1,39 @@
 """The Wi-Fi amplitudes of XRF55, with SimID's four splits as views."""
 
 import functools
-import os
 from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
 import threadpoolctl
 
+from simid_jax.data.labelling import SourceNotFound
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PROTOCOLS, xrf55_split
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError
 from simid_jax.signal.lowpass import kept_samples
 from simid_jax.signal.preprocessing import XRF55, check_signal
-from tfds_builders.base import SPLIT, Builder, Example, digest_of, tensor
+from tfds_builders.base import Builder, Example, digest_of, tensor
+from tfds_builders.views import SPLIT, Views
 from tfds_builders.xrf55_files import File, Labels, expected_labels, find_files, name_of
 
-VIEWS = [f"{protocol}_{side}" for protocol in XRF55_PROTOCOLS for side in ("train", "test")]
 _LABELS = ("scene", "person", "action", "take")
 
 
 def table_of(labels: list[Labels]) -> Table:
+    """The table of recordings with these labels."""
     scene, person, action, _ = np.transpose(labels)
     return Table.of(person, action=action, scene=scene, origin=[name_of(one) for one in labels])
+
+
+def _views_of(labels: list[Labels]) -> dict[str, np.ndarray]:
+    table = table_of(labels)
+    splits = {protocol: xrf55_split(table, protocol) for protocol in XRF55_PROTOCOLS}
+    return {
+        f"{protocol}_{side}": getattr(split, side).row
+        for protocol, split in splits.items()
+        for side in ("train", "test")
+    }
 
 
 def _is_filtered(amplitude: np.ndarray) -> bool:
@@ -32,7 +43,10 @@ def _is_filtered(amplitude: np.ndarray) -> bool:
 
 
 class Xrf55(Builder):
-    """`filtered` keeps every 8th sample after the filter. `raw` keeps every sample and action."""
+    """`filtered` keeps every 8th sample after the filter. `raw` keeps every sample and action.
+
+    The views are `cpcs_train`, `cpcs_test`, `ca_train` and so on.
+    """
 
     BUILDER_CONFIGS = [tfds.core.BuilderConfig(name=name) for name in ("filtered", "raw")]  # noqa: RUF012
 
@@ -42,25 +56,20 @@ class Xrf55(Builder):
 
     @property
     def is_raw(self) -> bool:
+        """Whether this is the `raw` config."""
         return self.builder_config.name == "raw"
 
     def table(self) -> Table:
+        """The labels of the examples, in stored order."""
         return table_of(self.metadata["labels"])
 
     def missing(self) -> list[Labels]:
+        """The published one-person recordings that are not prepared."""
         stored = set(map(tuple, self.metadata["labels"]))
         return [labels for labels in expected_labels() if labels not in stored]
 
-    def as_data_source(self, split: Any = None, **kwargs: Any) -> Any:
-        """Also takes the views `cpcs_train`, `cpcs_test`, `ca_train` and so on."""
-        if split in VIEWS:
-            protocol, side = split.split("_")
-            rows = getattr(xrf55_split(self.table(), protocol), side).row
-            if not len(rows):
-                raise InputError(f"none of the recordings of {split} were prepared")
-            runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-            split = "+".join(f"{SPLIT}[{run[0]}:{run[-1] + 1}]" for run in runs)
-        return super().as_data_source(split, **kwargs)
+    def _views(self) -> Views:
+        return functools.partial(_views_of, self.metadata["labels"])
 
     def _features(self) -> dict[str, Any]:
         raw, filtered = ((XRF55.length, XRF55.channels), np.float64), (XRF55.shape, np.float32)
@@ -71,7 +80,7 @@ class Xrf55(Builder):
     @functools.cached_property
     def _files(self) -> dict[Labels, File]:
         if not self.source:
-            raise InputError(
+            raise SourceNotFound(
                 f"xrf55 is not in {self.data_dir_root} yet; give its files as --source"
             )
         files = find_files(self.source)
@@ -80,17 +89,12 @@ class Xrf55(Builder):
             raise InputError(f"--source={self.source} has only two-person actions")
         return wanted
 
-    def _source_digest(self) -> str | None:
-        if self.is_prepared():
-            if not self.source or (
-                self.source == self.metadata["source"] and not _exists(self.source)
-            ):
-                return None
-            if len(self._files) < len(self.metadata["labels"]):
-                raise InputError(
-                    f"--source has {len(self._files):,} recordings, fewer than are prepared in "
-                    f"{self.data_dir}; leave --source out or use another --data_dir"
-                )
+    def _source_digest(self) -> str:
+        if self.is_prepared() and len(self._files) < len(self.metadata["labels"]):
+            raise InputError(
+                f"--source has {len(self._files):,} recordings, fewer than are prepared in "
+                f"{self.data_dir}; leave --source out or use another --data_dir"
+            )
         return digest_of((labels, file.stamp()) for labels, file in self._files.items())
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
@@ -123,7 +127,3 @@ class Xrf55(Builder):
         if self.is_raw:
             raise InputError("it is already filtered, so it cannot go into the raw config")
         return amplitude[kept_samples(XRF55.length, XRF55.step)].astype(np.float32)
-
-
-def _exists(source: str) -> bool:
-    return any(os.path.exists(part) for part in source.split(","))

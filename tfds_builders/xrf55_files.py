@@ -1,6 +1,7 @@
 """Finds XRF55's Wi-Fi files in the Kaggle zip files, their unpacked folders, or SimID's folders."""
 
 import itertools
+import logging
 import re
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -10,7 +11,7 @@ import numpy as np
 
 from simid_jax.captures.arrays import ZIP_ERRORS, read_member, read_npy
 from simid_jax.captures.reading import read_bytes
-from simid_jax.data.labelling import files_under
+from simid_jax.data.labelling import SourceNotFound, files_under
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PEOPLE, XRF55_TAKES
 from simid_jax.errors import InputError
 from tfds_builders.base import stamp
@@ -21,8 +22,12 @@ Labels = tuple[int, int, int, int]
 _NAME = re.compile(r"(\d+)_(\d+)_(\d+)\.npy")
 _SCENE = re.compile(r"scene[ _]?([1-4])(_part\d)?(_filtered)?")
 
+_log = logging.getLogger(__name__)
+
 
 class File(NamedTuple):
+    """A recording on disk, or in a zip file."""
+
     path: str
     in_filtered_folder: bool
     archive: zipfile.ZipFile | None = None
@@ -31,9 +36,11 @@ class File(NamedTuple):
         return f"{self.archive.filename}:{self.path}" if self.archive else self.path
 
     def stamp(self) -> object:
+        """Changes when the file does."""
         return self.archive.getinfo(self.path).CRC if self.archive else stamp(self.path)
 
     def read(self) -> np.ndarray:
+        """The array as it is stored."""
         return read_npy(
             read_member(self.archive, self.path) if self.archive else read_bytes(self.path)
         )
@@ -50,18 +57,55 @@ def expected_labels() -> list[Labels]:
 
 
 def name_of(labels: Labels) -> str:
+    """The recording's path in SimID's layout."""
     return "scene{}/{:02}_{:02}_{:02}.npy".format(*labels)
 
 
-def _identify(path: str) -> tuple[Labels, bool] | None:
-    """A file counts only directly in a scene's folder, or in its `WiFi` folder."""
+def _identify(path: str, archive: zipfile.ZipFile | None) -> tuple[Labels, File] | None:
+    """A file counts directly in a scene's folder, in its `WiFi` folder, or in `Raw_dataset/WiFi`.
+
+    The last has the scene of the nearest folder or zip file above it that names one, or else 0.
+    """
     *folders, name = PurePosixPath(path.casefold().replace("\\", "/")).parts
-    if folders and folders[-1] in ("wifi", "wi-fi"):
-        folders.pop()
-    numbers, scene = _NAME.fullmatch(name), _SCENE.fullmatch(folders[-1] if folders else "")
-    if not numbers or not scene:
+    numbers = _NAME.fullmatch(name)
+    if not numbers or not folders:
         return None
-    return (int(scene[1]), int(numbers[1]), int(numbers[2]), int(numbers[3])), bool(scene[3])
+    in_wifi_folder = folders[-1] in ("wifi", "wi-fi")
+    if in_wifi_folder:
+        folders.pop()
+    in_raw_dataset = in_wifi_folder and folders[-1:] == ["raw_dataset"]
+    if in_raw_dataset and archive:
+        folders[:0] = Path(str(archive.filename).casefold()).with_suffix("").parts
+    above = reversed(folders) if in_raw_dataset else folders[-1:]
+    scene = next(filter(None, map(_SCENE.fullmatch, above)), None)
+    if not scene and not in_raw_dataset:
+        return None
+    person, action, take = map(int, numbers.groups())
+    labels = int(scene[1]) if scene else 0, person, action, take
+    return labels, File(path, bool(scene and scene[3]), archive)
+
+
+def _with_scenes(files: list[tuple[Labels, File]]) -> list[tuple[Labels, File]]:
+    """Takes files that name no scene for scene 1, unless something speaks against it."""
+    named = [(labels, file) for labels, file in files if labels[0]]
+    unnamed = [((1, *labels[1:]), file) for labels, file in files if not labels[0]]
+    if not unnamed:
+        return named
+    example = unnamed[0][1]
+    if any(labels[0] == 1 for labels, _ in named):
+        _log.warning("Left out %s and the like: scene 1 has a folder of its own.", example)
+        return named
+    advice = "put each Raw_dataset in a folder Scene1 to Scene4"
+    seen: dict[tuple[Labels, bool], File] = {}
+    for labels, file in unnamed:
+        if labels[1] not in XRF55_PEOPLE[1]:
+            raise InputError(f"{file} names no scene, and its person is not in scene 1; {advice}")
+        # A zip file may lie beside its unpacked copy.
+        other = seen.setdefault((labels, bool(file.archive)), file)
+        if str(other) != str(file):
+            raise InputError(f"{other} and {file} both name no scene; {advice}")
+    _log.info("Taking %s and the like for scene 1.", example)
+    return named + unnamed
 
 
 def find_files(source: str) -> dict[Labels, File]:
@@ -78,10 +122,11 @@ def find_files(source: str) -> dict[Labels, File]:
                 raise InputError(f"{path} is a damaged or unfinished zip file") from error
             candidates += [(name, archive) for name in archive.namelist() if name.strip("/.")]
     found: dict[Labels, File] = {}
-    for name, container in candidates:
-        if identified := _identify(name):
-            labels, file = identified[0], File(name, identified[1], container)
-            found[labels] = min(found.get(labels, file), file, key=lambda f: (f[1], bool(f[2])))
+    identified = (_identify(name, container) for name, container in candidates)
+    for labels, file in _with_scenes([pair for pair in identified if pair]):
+        found[labels] = min(found.get(labels, file), file, key=lambda f: (f[1], bool(f[2])))
     if not found:
-        raise InputError(f"--source={source} has no PP_AA_RR.npy in a SceneN/WiFi or sceneN folder")
+        raise SourceNotFound(
+            f"--source={source} has no PP_AA_RR.npy in a SceneN/WiFi, sceneN or Raw_dataset/WiFi folder"
+        )
     return dict(sorted(found.items()))

@@ -21,6 +21,10 @@ Labels = dict[str, str]
 _FILE_COLUMNS = ("file", "path", "filename")
 
 
+class SourceNotFound(InputError):
+    """The source is absent, or holds none of the files that are looked for."""
+
+
 class LabelledFiles(NamedTuple):
     """A folder's files, by their paths below `root` with forward slashes."""
 
@@ -40,10 +44,12 @@ def labelled_files(
     if data_dir and root in Path(data_dir).parents:
         files = [path for path in files if not path.is_relative_to(data_dir)]
     paths = [path.relative_to(root).as_posix() for path in files]
-    if manifest_path:
+    if not manifest_path:
+        labels = from_pattern(str(pattern), paths)
+    elif paths or manifest_path.exists():
         labels = from_manifest(manifest_path, root, paths)
     else:
-        labels = from_pattern(str(pattern), paths)
+        raise SourceNotFound(f"--manifest={manifest_path} does not exist, and {root} has no files")
     return LabelledFiles(root, labels, [path for path in paths if path not in labels])
 
 
@@ -64,7 +70,7 @@ def locate(
 def files_under(root: Path, ignored_folders: Sequence[str] = ()) -> list[Path]:
     """Every file that is not hidden, through links too."""
     if not root.is_dir():
-        raise InputError(f"--source={root} is not a folder")
+        raise SourceNotFound(f"--source={root} is not a folder")
     files, entered = [], {os.path.realpath(root)}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         wanted = []
@@ -122,7 +128,7 @@ def from_pattern(pattern: str, paths: Sequence[str]) -> dict[str, Labels]:
                 readings[path].append(last.groupdict())
     if not readings:
         example = f"; it has {listing(paths, 2)}" if paths else ""
-        raise InputError(f"--pattern={pattern} matches no file in --source{example}")
+        raise SourceNotFound(f"--pattern={pattern} matches no file in --source{example}")
 
     def words(labels: Labels) -> set[tuple[str, str]]:
         return {(field, canonical(label)) for field, label in labels.items() if field != "take"}
