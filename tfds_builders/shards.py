@@ -18,6 +18,7 @@ from tensorflow_datasets.core.utils.shard_utils import FileInstruction
 from simid_jax.errors import InputError, one_of
 
 ARRAY_RECORD, TFRECORD = tfds.core.FileFormat.ARRAY_RECORD, tfds.core.FileFormat.TFRECORD
+"""The two file formats that the builders write."""
 _MOST_OPEN_SHARDS = 32
 
 
