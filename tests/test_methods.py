@@ -7,6 +7,7 @@ import pytest
 from conftest import SMALL
 from etils import epath
 from flax import nnx
+from simid_jax.training.recipes import fit_to_data
 
 from simid_jax import InputError, runs
 from simid_jax.data import Table
@@ -18,7 +19,6 @@ from simid_jax.options import EvaluationOptions, RuntimeOptions, TrainOptions
 from simid_jax.training import Trainer, choose_recipe, loop
 from simid_jax.training.log import read_history
 from simid_jax.training.optimisers import optimiser, schedule
-from simid_jax.training.recipes import fit_to_data
 
 EPISODES = {"train_ways": 4, "train_shots": 2, "queries": 8}
 

@@ -6,10 +6,10 @@ from flax import nnx
 
 from simid_jax.methods import ModelConfig, build
 from simid_jax.models import SIMID_ENCODERS, Decimated, ReleasedSim, Sim
-from simid_jax.models.convolution import convolve
-from simid_jax.models.normalisation import BatchNorm
-from simid_jax.models.pooling import max_pool
-from simid_jax.models.statistics import LogCovariance, matrix_log
+from simid_jax.models.layers.convolution import convolve
+from simid_jax.models.layers.normalisation import BatchNorm
+from simid_jax.models.layers.pooling import max_pool
+from simid_jax.models.layers.statistics import LogCovariance, matrix_log
 from simid_jax.signal import lowpass
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")

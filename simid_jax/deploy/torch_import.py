@@ -12,15 +12,18 @@ from etils import epath
 from flax import nnx
 
 from simid_jax.captures.capture import check_size
-from simid_jax.deploy.run_folder import RunConfig, RunFolder, Trained, abstract_model, weights_of
+from simid_jax.catalogue import abstract_model, model_config
+from simid_jax.deploy.run_folder import RunConfig, RunFolder, Trained
 from simid_jax.deploy.torch_names import layers_of
 from simid_jax.errors import InputError, listing
-from simid_jax.methods import Method, ModelConfig
-from simid_jax.models.layers import Weighted
-from simid_jax.models.signature import SignatureNetwork
+from simid_jax.methods import Method, ModelConfig, Shapes, weights_of
+from simid_jax.models.encoders.signature import SignatureNetwork
+from simid_jax.models.layers.basic import Weighted
+from simid_jax.models.scorers import ReleasedSim
 from simid_jax.signal.preprocessing import WI_PER81_AMPLITUDES, XRF55
 
 Tensors = dict[str, np.ndarray]
+"""A state dict, in float32."""
 
 _TORCH_NAMES = {
     "kernel": "weight",
@@ -30,6 +33,12 @@ _TORCH_NAMES = {
     "var": "running_var",
 }
 _NEVER_CALLED = r"f(ea|u)ture_encoder\.conv[234]\.weight|.*\.num_batches_tracked"
+# The method and the scorer, by what SimID's code calls the encoder.
+_SIMID_PREFIXES = {
+    "feature_encoder.": ("prototypical", "sim_released"),
+    "future_encoder.": ("siamese", "mean_distance"),
+}
+_RELEASED_SIM = r"(linear|norm)\.\w+"
 # The first whose pattern fits any name, so that one missing tensor does not hide the architecture.
 _SIMID_MARKS = {
     "densenet121": r"\.denseblock",
@@ -48,6 +57,7 @@ _WI_PER81_MARKS = {
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> Tensors:
+    """Loads a PyTorch file as weights only."""
     try:
         import torch
     except ImportError:
@@ -74,21 +84,19 @@ def _architecture(tensors: Tensors, scorer: str | None) -> tuple[ModelConfig, st
             (e for e, mark in marks.items() if any(re.search(mark, n) for n in tensors)), None
         )
 
-    for prefix, method in (("feature_encoder.", "prototypical"), ("future_encoder.", "siamese")):
+    for prefix, (method, own_scorer) in _SIMID_PREFIXES.items():
         if any(name.startswith(prefix) for name in tensors):
             stem = tensors.get(
                 f"{prefix}conv1.weight", tensors.get(f"{prefix}features.conv0.weight")
             )
             channels = stem.shape[1] if stem is not None and stem.ndim == 3 else XRF55.channels
-            scorer = (scorer or "sim_released") if method == "prototypical" else None
+            shapes = Shapes(channels, full_length=XRF55.length, step=XRF55.step)
             encoder = str(first_marked(_SIMID_MARKS))
-            rate: Any = {"full_length": XRF55.length, "step": XRF55.step}
-            return ModelConfig(method, encoder, channels, scorer, **rate), prefix
+            return model_config(method, encoder, scorer or own_scorer, shapes=shapes), prefix
     if backbone := first_marked(_WI_PER81_MARKS):
         people = len(np.atleast_1d(tensors.get("classifier.bias", np.zeros(81))))
-        return ModelConfig(
-            "siamese_heatmap", backbone, WI_PER81_AMPLITUDES.channels, people=people
-        ), ""
+        shapes = Shapes(WI_PER81_AMPLITUDES.channels, people=people)
+        return model_config("siamese_heatmap", backbone, scorer, shapes=shapes), ""
     raise InputError(
         f"it is neither SimID's nor Wi-PER81's: it has {listing(tensors, 3) or 'nothing'}"
     )
@@ -132,21 +140,23 @@ def convert(tensors: Tensors, scorer: str | None = None) -> Method:
     }
     config, prefix = _architecture(tensors, scorer)
     model = abstract_model(config)
+    if nnx.state(model.scorer) and not isinstance(model.scorer, ReleasedSim):
+        raise InputError(f"it holds no weights for --scorer={config.scorer.name}")
     wanted = {name: (variable, layer) for name, variable, layer in variables_of(model, prefix)}
-    idle = _NEVER_CALLED + r"|(linear|norm)\.\w+" * (
-        bool(prefix) and config.scorer != "sim_released"
-    )
+    idle = _NEVER_CALLED
+    if prefix and not isinstance(model.scorer, ReleasedSim):
+        idle += f"|{_RELEASED_SIM}"
     missing = [name for name in wanted if name not in tensors]
     unexpected = [name for name in tensors if name not in wanted and not re.fullmatch(idle, name)]
     if missing or unexpected:
         faults = {"missing": missing, "unexpected": unexpected}
         found = "; ".join(f"{fault}: {listing(names)}" for fault, names in faults.items() if names)
-        raise InputError(f"as {config.encoder}, these tensors are {found}")
+        raise InputError(f"as {config.encoder.name}, these tensors are {found}")
     for name, (variable, layer) in wanted.items():
         value = _converted(tensors[name], variable.get_value().shape, layer, model.encoder)
         if value.shape != variable.get_value().shape:
             raise InputError(
-                f"{name} has shape {tensors[name].shape}, which {config.encoder} does not"
+                f"{name} has shape {tensors[name].shape}, which {config.encoder.name} does not"
             )
         if not np.isfinite(value).all():
             raise InputError(f"{name} holds NaN or infinite values")

@@ -5,15 +5,17 @@ from typing import Any
 
 from flax import nnx
 
-from simid_jax.models.densenet import DenseNet, DenseNetTrunk
-from simid_jax.models.layers import ConvNorm, SqueezeExcite
-from simid_jax.models.mobile_backbones import EFFICIENTNET_B0, EFFICIENTNET_STAGES, MobileNetwork
-from simid_jax.models.normalisation import InstanceNorm
-from simid_jax.models.plain_backbones import VGG, Baseline
-from simid_jax.models.resnet import ResNet
-from simid_jax.models.signature import SignatureNetwork
+from simid_jax.models.backbones.densenet import DenseNetTrunk
+from simid_jax.models.backbones.mobile import EFFICIENTNET_B0, EFFICIENTNET_STAGES, MobileNetwork
+from simid_jax.models.backbones.plain import VGG, Baseline
+from simid_jax.models.encoders.densenet import DenseNet
+from simid_jax.models.encoders.resnet import ResNet
+from simid_jax.models.encoders.signature import SignatureNetwork
+from simid_jax.models.layers.basic import ConvNorm, SqueezeExcite
+from simid_jax.models.layers.normalisation import InstanceNorm
 
 Layers = Iterator[tuple[str, nnx.Module]]
+"""Our layers, each with its name in PyTorch."""
 
 
 def _conv_norm(conv: str, norm: str, layer: Any) -> Layers:

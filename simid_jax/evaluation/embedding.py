@@ -11,24 +11,26 @@ from jaxtyping import Array, Float
 
 from simid_jax import devices
 from simid_jax.errors import InputError
-from simid_jax.models.layers import configure
+from simid_jax.models.precision import configure
+from simid_jax.models.snapshot import Snapshot
 
-Module = TypeVar("Module", bound=nnx.Module)
+_Module = TypeVar("_Module", bound=nnx.Module)
 
 _BATCHES_IN_FLIGHT = 2
 
 
 def embed_batch(encoder: Callable[[Array], Array], batch: Array) -> Array:
+    """Calls an encoder with float32 products at full precision on every platform."""
     # Accelerators would otherwise round float32 products to 10 or 7 bits.
     with jax.default_matmul_precision("highest"):
         return encoder(batch)
 
 
 def for_evaluation(
-    module: Module, precision: str = "float32", platform: str | None = None
-) -> Module:
+    module: _Module, precision: str = "float32", platform: str | None = None
+) -> _Module:
     """A view of the same weights, in evaluation mode."""
-    view = nnx.merge(*nnx.split(module), copy=True)
+    view = Snapshot.of(module).module()
     view.eval()
     configure(view, precision, platform)
     return view
@@ -45,7 +47,7 @@ class Embedder:
 
     def __init__(self, encoder: Callable[[Array], Array], precision: str = "float32") -> None:
         if isinstance(encoder, nnx.Module):
-            tree: object = for_evaluation(encoder, precision, jax.default_backend())
+            tree: object = Snapshot.of(for_evaluation(encoder, precision, jax.default_backend()))
         else:
             tree = jax.tree_util.Partial(encoder)
         # Flattened once: walking a module costs more than embedding one recording.
@@ -62,9 +64,10 @@ class Embedder:
 
     def use_weights(self, module: nnx.Module) -> None:
         """Takes the weights of a module of the same structure, without compiling again."""
-        self._leaves = devices.replicate(jax.tree.leaves(module))
+        self._leaves = devices.replicate(jax.tree.leaves(Snapshot.of(module)))
 
     def __call__(self, signals: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "n features"]:
+        """Embeddings in float32, for any number of recordings."""
         if not len(signals):
             raise InputError("there are no recordings to embed")
         # A CPU is quickest while a batch's activations stay in its cache.
@@ -82,6 +85,7 @@ class Embedder:
 
 
 def check_finite(embeddings: np.ndarray) -> None:
+    """Refuses embeddings that hold NaN or infinity."""
     bad = ~np.isfinite(embeddings).all(-1)
     if bad.any():
         raise InputError(f"the embeddings of {bad.sum():,} recordings are not finite")

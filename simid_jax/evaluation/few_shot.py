@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +17,11 @@ from simid_jax.errors import InputError
 from simid_jax.evaluation.embedding import check_finite
 from simid_jax.evaluation.intervals import effective_count, wilson
 from simid_jax.evaluation.predictors import Predictor, from_embeddings
+from simid_jax.evaluation.results import FewShotResult, PersonResult
 from simid_jax.models.scorers import L2, Scorer
 
 DEFAULT_SHOTS = (1, 2, 3, 4, 5, 10)
+"""The shot counts of SimID's tables."""
 
 
 def nth_episode(
@@ -43,6 +44,7 @@ def count_predictions(
     chunk: int,
     sharding: NamedSharding,
 ) -> Int[Array, "predictors people people"]:
+    """The compiled program behind `confusions`, which scores `chunk` episodes at a time."""
     key = jax.random.key(seed)
 
     def outcome(index: Array) -> Array:
@@ -100,7 +102,7 @@ def evaluate_few_shot(
     ways: int | None = None,
     seed: int = 0,
     static: Float[np.ndarray, "recordings channels"] | None = None,
-) -> list[dict[str, Any]]:
+) -> list[FewShotResult]:
     """One result for each shot count. An episode has one query, as in SimID's section 3.3.
 
     `static` holds each recording's time-averaged amplitude, for the static control.
@@ -125,9 +127,15 @@ def evaluate_few_shot(
     for count in shots:
         confusion, *control = confusions(predictors, pool, count, episodes, ways, seed)
         results.append(
-            {"shots": count, "ways": int(episode_ways.max()), "episodes": episodes}
-            | summarise(
-                confusion, control, table.people, evidence, float(np.mean(1 / episode_ways))
+            summarise(
+                confusion,
+                control,
+                table.people,
+                shots=count,
+                ways=int(episode_ways.max()),
+                episodes=episodes,
+                evidence=evidence,
+                chance=float(np.mean(1 / episode_ways)),
             )
         )
     return results
@@ -144,28 +152,39 @@ def summarise(
     confusion: np.ndarray,
     control: Sequence[np.ndarray],
     people: Sequence[str],
+    *,
+    shots: int,
+    ways: int,
+    episodes: int,
     evidence: float,
     chance: float,
-) -> dict[str, Any]:
-    """Figures from a confusion matrix, and from the static control's if there is one."""
+) -> FewShotResult:
+    """Figures from a confusion matrix, and from the static control's if there is one.
+
+    `evidence` is how many independent queries the test is worth.
+    """
     total, right = confusion.sum(), confusion.diagonal()
     true, predicted = confusion.sum(1), confusion.sum(0)
-    by_person = {
-        "accuracy": 1 - (true + predicted - 2 * right) / total,
-        "precision": right / np.maximum(predicted, 1),
-        "recall": right / np.maximum(true, 1),
-        "f1": 2 * right / np.maximum(true + predicted, 1),
-    }
+
+    def of_person(at: int) -> PersonResult:
+        return PersonResult(
+            person=people[at],
+            queries=int(true[at]),
+            accuracy=float(1 - (true[at] + predicted[at] - 2 * right[at]) / total),
+            precision=float(right[at] / max(predicted[at], 1)),
+            recall=float(right[at] / max(true[at], 1)),
+            f1=float(2 * right[at] / max(true[at] + predicted[at], 1)),
+        )
+
     accuracy = float(right.sum() / total)
-    return {
-        "accuracy": accuracy,
-        "ci95": wilson(accuracy, evidence),
-        "static_control": float(np.trace(control[0]) / total) if control else None,
-        "chance": chance,
-        "people": [
-            {"person": person, "queries": int(true[index])}
-            | {name: float(values[index]) for name, values in by_person.items()}
-            for index, person in enumerate(people)
-        ],
-        "confusion": confusion,
-    }
+    return FewShotResult(
+        shots=shots,
+        ways=ways,
+        episodes=episodes,
+        accuracy=accuracy,
+        ci95=wilson(accuracy, evidence),
+        static_control=float(np.trace(control[0]) / total) if control else None,
+        chance=chance,
+        people=[of_person(at) for at in range(len(people))],
+        confusion=confusion,
+    )

@@ -15,6 +15,7 @@ from simid_jax.data.table import GALLERY, PROBE, Table, number
 from simid_jax.evaluation.embedding import check_finite
 from simid_jax.evaluation.few_shot import summarise
 from simid_jax.evaluation.intervals import effective_count
+from simid_jax.evaluation.results import FewShotResult
 from simid_jax.methods.classifier import Head, cross_entropy
 
 _REPEATS, _STEPS, _BATCH, _LEARNING_RATE = 5, 300, 128, 3e-3
@@ -66,7 +67,7 @@ def evaluate_fine_tuning(
     shots: Sequence[int],
     static: np.ndarray,
     seed: int = 0,
-) -> list[dict[str, Any]]:
+) -> list[FewShotResult]:
     """One result for each shot count, over five draws of the fine-tuning set."""
     EpisodePool.of(table, max(shots))
     check_finite(embeddings)
@@ -87,8 +88,16 @@ def evaluate_fine_tuning(
                 control, (person[tested], _static_predictions(static, table, chosen)[tested]), 1
             )
         evidence = effective_count(can_query, number(table.origin), confusion.sum())
-        results.append(
-            {"shots": count, "ways": people, "episodes": _REPEATS, "fine_tuned": True}
-            | summarise(confusion, [control], table.people, evidence, 1 / people)
+        result = summarise(
+            confusion,
+            [control],
+            table.people,
+            shots=count,
+            ways=people,
+            episodes=_REPEATS,
+            evidence=evidence,
+            chance=1 / people,
         )
+        result["fine_tuned"] = True
+        results.append(result)
     return results

@@ -22,6 +22,7 @@ def effective_count(
 
 
 def wilson(rate: float, count: float) -> list[float]:
+    """Wilson's score interval for a rate seen in `count` independent trials."""
     centre = rate + _Z**2 / (2 * count)
     reach = _Z * math.sqrt(rate * (1 - rate) / count + _Z**2 / (4 * count**2))
     low, high = ((centre + side * reach) / (1 + _Z**2 / count) for side in (-1, 1))
@@ -35,4 +36,5 @@ def bootstrap_weights(people: int) -> Float[np.ndarray, "resamples people"]:
 
 
 def central_95(resampled: Float[np.ndarray, " resamples"]) -> list[float]:
+    """The interval that leaves 2.5% of the resamples on each side."""
     return np.quantile(resampled, [0.025, 0.975]).tolist()

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
@@ -14,43 +13,46 @@ from simid_jax.evaluation.embedding import for_evaluation
 from simid_jax.methods.base import Method
 from simid_jax.methods.prototypical import episode_scores
 from simid_jax.models.scorers import L2, Scorer, squared_distances
+from simid_jax.models.snapshot import Snapshot
 
 _LARGEST_TABLE = 2**26
 _SCORES_AT_ONCE = 2**22
 
 
 class Predictor(NamedTuple):
+    """A function from an episode to its scores, holding the arrays that it needs."""
+
     score: Partial
     values_per_recording: int
     """How much an episode holds for each of its recordings, which bounds episodes at once."""
 
 
 def from_embeddings(scorer: Scorer, embeddings: np.ndarray, pool: EpisodePool) -> Predictor:
-    """Look-ups in a table of distances where the scorer is one and the table is small enough."""
+    """Look-ups in a table of distances, if the scorer allows that and the table is small enough."""
     scorer = for_evaluation(scorer)
     groups, positions = pool.rows.shape
-    if isinstance(scorer, L2) and groups * positions**2 <= _LARGEST_TABLE:
-        table = distance_table(scorer, embeddings, pool.rows)
+    fits = groups * positions**2 <= _LARGEST_TABLE
+    if isinstance(scorer, L2) and scorer.is_weighted_distance and fits:
+        table = _distance_table(scorer, embeddings, pool.rows)
         return Predictor(Partial(_look_up, table, np.float32(not scorer.averages_distances)), 8)
     return gathering(scorer, embeddings, pool)
 
 
 def gathering(scorer: Scorer, embeddings: np.ndarray, pool: EpisodePool) -> Predictor:
     """The scorer's own scores, on embeddings gathered for each episode."""
-    return Predictor(
-        Partial(_gather, for_evaluation(scorer), embeddings, pool), embeddings.shape[1]
-    )
+    snapshot = Snapshot.of(for_evaluation(scorer))
+    return Predictor(Partial(_gather, snapshot, embeddings, pool), embeddings.shape[1])
 
 
 def in_training_mode(model: Method, signals: np.ndarray, pool: EpisodePool) -> Predictor:
     """Embeds each episode afresh as one batch, with that batch's own statistics."""
     view = for_evaluation(model, platform=jax.default_backend())
-    view.train()
-    return Predictor(Partial(_embed_afresh, view, signals, pool), 16 * signals[0].size)
+    view.set_attributes(use_running_average=False, raise_if_not_found=False)  # Dropout stays off.
+    return Predictor(Partial(_embed_afresh, Snapshot.of(view), signals, pool), 16 * signals[0].size)
 
 
 @jax.jit
-def distance_table(
+def _distance_table(
     scorer: L2, embeddings: Array, rows: Int[Array, "groups positions"]
 ) -> Float[Array, "groups positions positions"]:
     weights = scorer.weights(embeddings.shape[1])[None]
@@ -73,12 +75,12 @@ def _look_up(table: Array, spread_weight: Array, episode: Episode) -> Array:
     return jnp.where(episode.present[None], scores, -jnp.inf)
 
 
-def _gather(scorer: Scorer, embeddings: Array, pool: EpisodePool, episode: Episode) -> Array:
-    return episode_scores(scorer, embeddings[episode.rows(pool)], episode)
+def _gather(scorer: Snapshot, embeddings: Array, pool: EpisodePool, episode: Episode) -> Array:
+    return episode_scores(scorer.module(), embeddings[episode.rows(pool)], episode)
 
 
-def _embed_afresh(model: Method, signals: Array, pool: EpisodePool, episode: Episode) -> Array:
-    model = nnx.clone(model)  # The running statistics that it updates are thrown away.
+def _embed_afresh(snapshot: Snapshot, signals: Array, pool: EpisodePool, episode: Episode) -> Array:
+    model = snapshot.module()  # The running statistics that it updates are thrown away.
     return episode_scores(model.scorer, model(signals[episode.rows(pool)]), episode)
 
 

@@ -1,7 +1,5 @@
 """Re-identification: rank the gallery for each probe. A tie always counts against the model."""
 
-from typing import Any
-
 import numpy as np
 from jaxtyping import Bool, Float
 
@@ -9,13 +7,17 @@ from simid_jax.data.table import GALLERY, PROBE, Table, number
 from simid_jax.errors import InputError
 from simid_jax.evaluation.embedding import check_finite
 from simid_jax.evaluation.intervals import bootstrap_weights, central_95
+from simid_jax.evaluation.results import RankFigures, RetrievalResult, Verification
 
 RANKS = 10
+"""The length of a CMC curve."""
 _ROC_POINTS = 100
 _MOST_THRESHOLDS = 4096
 
 Scores = Float[np.ndarray, "probes gallery"]
+"""Higher is more alike."""
 Matches = Bool[np.ndarray, "probes gallery"]
+"""Whether the two show one person."""
 
 
 def ranked_matches(scores: Scores, same: Matches) -> Matches:
@@ -24,6 +26,7 @@ def ranked_matches(scores: Scores, same: Matches) -> Matches:
 
 
 def average_precision(ranked: Matches) -> Float[np.ndarray, " probes"]:
+    """For each probe, the mean precision at the ranks of its matches."""
     precision = ranked.cumsum(1) / np.arange(1, ranked.shape[1] + 1)
     return (precision * ranked).sum(1) / ranked.sum(1)
 
@@ -32,9 +35,8 @@ def published_average_precision(ranked: Matches) -> Float[np.ndarray, " probes"]
     """Wi-PER81's figure, which is not mAP: it takes the matches' zero-based ranks as match flags."""
     flags = np.arange(ranked.shape[1]) < ranked.sum(1, keepdims=True)
     flags[:, 0] = ~ranked[:, 0]
-    flags[~flags.any(1), 0] = (
-        True  # A lone match at the top, for which the formula divides by zero.
-    )
+    # A lone match at the top, for which the formula divides by zero.
+    flags[~flags.any(1), 0] = True
     return average_precision(flags)
 
 
@@ -60,11 +62,14 @@ def _per_probe(ranked: Matches) -> dict[str, np.ndarray]:
     return {f"rank{k}": first < k for k in (1, 5, 10)} | {"map": average_precision(ranked)}
 
 
-def _means(per_probe: dict[str, np.ndarray]) -> dict[str, Any]:
-    return {name: float(values.mean()) for name, values in per_probe.items()}
+def _means(per_probe: dict[str, np.ndarray]) -> RankFigures:
+    mean = {name: float(values.mean()) for name, values in per_probe.items()}
+    return RankFigures(
+        rank1=mean["rank1"], rank5=mean["rank5"], rank10=mean["rank10"], map=mean["map"]
+    )
 
 
-def rank_figures(embeddings: np.ndarray, table: Table) -> dict[str, float]:
+def rank_figures(embeddings: np.ndarray, table: Table) -> RankFigures:
     """Rank-1, 5 and 10 and mAP alone, for validation."""
     probe, gallery, same = _sides(table)
     scores = cosine_scores(embeddings[probe], embeddings[gallery], same)
@@ -75,7 +80,7 @@ def evaluate_retrieval(
     embeddings: Float[np.ndarray, "recordings features"],
     table: Table,
     static: Float[np.ndarray, "recordings channels"] | None = None,
-) -> dict[str, Any]:
+) -> RetrievalResult:
     """CMC, true mAP and verification by cosine similarity, with intervals over people.
 
     The static control ranks by the Manhattan distance between the rows of `static`.
@@ -86,7 +91,8 @@ def evaluate_retrieval(
     scores = cosine_scores(embeddings[probe], embeddings[gallery], same)
     ranked, person = ranked_matches(scores, same), number(table.person[probe])
     per_probe, weights = _per_probe(ranked), bootstrap_weights(person.max() + 1)
-    results = _means(per_probe) | {
+    results: RetrievalResult = {
+        **_means(per_probe),
         "ci95": {
             name: central_95(
                 weights @ np.bincount(person, values) / (weights @ np.bincount(person))
@@ -106,6 +112,7 @@ def evaluate_retrieval(
 
 
 def published_map(embeddings: np.ndarray, table: Table) -> float:
+    """The mean of `published_average_precision`, to set beside Wi-PER81's tables."""
     probe, gallery, same = _sides(table)
     scores = cosine_scores(embeddings[probe], embeddings[gallery], same)
     return float(published_average_precision(ranked_matches(scores, same)).mean())
@@ -113,7 +120,7 @@ def published_map(embeddings: np.ndarray, table: Table) -> float:
 
 def _verification(
     scores: Scores, same: Matches, person: np.ndarray, weights: np.ndarray
-) -> dict[str, Any]:
+) -> Verification:
     """The ROC over all probe-gallery pairs, and the lowest rate that both errors stay within."""
     thresholds = np.unique(scores[same])
     thresholds = thresholds[:: -(-len(thresholds) // _MOST_THRESHOLDS)]

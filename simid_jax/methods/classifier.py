@@ -1,5 +1,6 @@
 """What the conventional systems share: they train as classifiers of the training people."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -9,16 +10,23 @@ from flax import nnx
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from simid_jax.data.table import Table, number
-from simid_jax.methods.base import Batch, Method, ModelConfig, Sampler, Sampling
-from simid_jax.models.layers import Dense
+from simid_jax.methods.base import Batch, Method, Sampler
+from simid_jax.methods.config import ModelConfig
+from simid_jax.methods.recipe import Defaults, Recipe, Sampling, fast_recipe, usual_recipes
+from simid_jax.models.bounds import bounded
+from simid_jax.models.layers.basic import Dense
+from simid_jax.models.scorers import Scorer
 
 
 class Labels(NamedTuple):
+    """Indices into the table's people and actions."""
+
     person: Int[Array, " batch"]
     action: Int[Array, " batch"]
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:
+    """The mean over the batch, in float32, for integer labels."""
     logits = logits.astype(jnp.float32)
     return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
@@ -37,14 +45,45 @@ class Head(nnx.Module):
         return x
 
 
+@dataclasses.dataclass(frozen=True)
+class ClassifierConfig:
+    """The identity head. With no hidden widths it is linear."""
+
+    hidden_widths: tuple[int, ...] = bounded((), least=1)
+
+
+_DEFAULT = ClassifierConfig()
+
+
+def classifier_recipes(encoder: str) -> dict[str, Defaults]:
+    """SimID gives no training for these systems, so `paper` is our choice too."""
+    return usual_recipes(
+        encoder,
+        "l2",
+        published=Recipe(steps=5000, learning_rate=1e-3),
+        fast=fast_recipe(steps=600, learning_rate=2e-3),
+    )
+
+
 class Classifier(Method):
     """Tested by fine-tuning the identity head on a few recordings of each test person."""
 
-    hidden_widths: tuple[int, ...] = ()
+    sampling_fields = ("batch_size",)
+    trains_scorer = False
+    tested_by_fine_tuning = True
 
-    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        super().__init__(config, rngs)
-        self.identity = Head(self.encoder.features, *self.hidden_widths, config.people, rngs=rngs)
+    def __init__(
+        self,
+        encoder: nnx.Module,
+        scorer: Scorer,
+        config: ModelConfig,
+        settings: ClassifierConfig = _DEFAULT,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(encoder, scorer, config, rngs=rngs)
+        self.hidden_widths = settings.hidden_widths
+        self.identity = Head(self.features, *self.hidden_widths, config.shapes.people, rngs=rngs)
 
     def sampler(self, table: Table, sampling: Sampling) -> Sampler:
         person, action = number(table.person), number(table.action)
@@ -61,4 +100,5 @@ class Classifier(Method):
         return identity_loss + self.action_loss(features, targets.action)
 
     def action_loss(self, features: Array, action: Array) -> Array | float:
+        """What a system adds to the identity loss from the action's label. By default nothing."""
         return 0.0

@@ -23,6 +23,7 @@ def with_following(table: Table) -> Callable[[Array], Array]:
 def random_crops(
     signals: Float[Array, "2*batch time channels"], key: PRNGKeyArray
 ) -> Float[Array, "batch time channels"]:
+    """One window from each pair of rows that `with_following` gave."""
     _, length, channels = signals.shape
     joined = signals.reshape(-1, 2 * length, channels)
     starts = jax.random.randint(key, (len(joined),), 0, length)

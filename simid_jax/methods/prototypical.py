@@ -1,15 +1,17 @@
 """SimID: a Prototypical Network (Snell et al., 2017) with a learned similarity."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import ClassVar
 
 import optax
-from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.data.episodes import Episode, EpisodePool, draw_episode
 from simid_jax.data.table import Table
-from simid_jax.methods.base import Batch, Method, ModelConfig, Sampler, Sampling
-from simid_jax.models.scorers import ReleasedSim, Scorer, Sim
+from simid_jax.methods.base import Batch, Method, Sampler
+from simid_jax.methods.recipe import Defaults, Recipe, Sampling, fast_recipe
+from simid_jax.models.scorers import Scorer
 
 
 def episode_scores(
@@ -22,15 +24,27 @@ def episode_scores(
     return scorer(queries, scorer.prototype(support), episode.present, key)
 
 
-class Prototypical(Method):
-    flags = ("scorer", "train_shots", "train_ways", "queries")
+_PAPER = Recipe(
+    steps=20_000, learning_rate=0.1, sampling=Sampling(as_published=True), sums_queries=True
+)
+_RELEASED = Recipe(
+    steps=20_000,
+    learning_rate=0.1,
+    sampling=Sampling(as_published=True, distinct_queries=False),
+    never_zeroes_gradients=True,
+)
+_FAST = fast_recipe(steps=400, learning_rate=3e-3, sampling=Sampling(ways=32))
 
-    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        super().__init__(config, rngs)
-        if config.scorer == "sim":
-            self.scorer = Sim(self.encoder.features, config.scorer_starts_as_distance, rngs=rngs)
-        elif config.scorer == "sim_released":
-            self.scorer = ReleasedSim(self.encoder.features, rngs=rngs)
+
+class Prototypical(Method):
+    """Each query is scored against the mean of each person's support set."""
+
+    recipes: ClassVar[Mapping[str, Defaults]] = {
+        "fast": Defaults(_FAST, encoder="two_stream", scorer="l2"),
+        "paper": Defaults(_PAPER, encoder="se_resnet10", scorer="sim"),
+        "released": Defaults(_RELEASED, encoder="se_resnet10", scorer="sim_released"),
+    }
+    sampling_fields = ("shots", "ways", "queries")
 
     @classmethod
     def within_data(cls, sampling: Sampling, table: Table) -> Sampling:
@@ -54,6 +68,9 @@ class Prototypical(Method):
                 sampling.ways,
                 sampling.distinct_queries,
             )
+            if episode.present.size <= pool.people_per_group.min():
+                # No way can be padding, so a scorer's batch norm may take its quicker form.
+                episode = episode._replace(present=None)  # type: ignore[arg-type]
             return Batch(episode.rows(pool), episode)
 
         return sample

@@ -9,12 +9,25 @@ from jaxtyping import Array, PRNGKeyArray
 
 from simid_jax.data.episodes import Episode, EpisodePool, draw_episode
 from simid_jax.data.table import Table
-from simid_jax.methods.base import Batch, Method, ModelConfig, Sampler, Sampling
+from simid_jax.errors import InputError
+from simid_jax.methods.base import Batch, Method, Sampler
+from simid_jax.methods.config import ModelConfig
 from simid_jax.methods.prototypical import episode_scores
-from simid_jax.models.catalogue import SIMID_ENCODERS
-from simid_jax.models.densenet import DenseNet
-from simid_jax.models.relation import RelationEncoder, RelationScorer
-from simid_jax.models.resnet import ResNet
+from simid_jax.methods.recipe import Recipe, Sampling, fast_recipe, usual_recipes
+from simid_jax.models.bounds import bounded
+from simid_jax.models.relation import RelationEncoder
+from simid_jax.models.scorers import Scorer
+
+
+@dataclasses.dataclass(frozen=True)
+class RelationConfig:
+    """The channels that the encoder's feature map is narrowed to."""
+
+    map_width: int = bounded(64, least=1)
+
+
+_DEFAULT = RelationConfig()
+_EPISODE = Sampling(shots=10, ways=8, queries=48)
 
 
 def _pool(table: Table, each: int) -> EpisodePool:
@@ -25,18 +38,43 @@ def _pool(table: Table, each: int) -> EpisodePool:
 class Relation(Method):
     """`Sampling.queries` is shared equally among the ways."""
 
-    encoders = SIMID_ENCODERS
-    flags = ("train_shots", "train_ways", "queries")
+    recipes = usual_recipes(
+        "se_resnet10",
+        "relation",
+        published=Recipe(
+            steps=2000,
+            learning_rate=0.01,
+            sampling=_EPISODE,
+            decay_every=200,
+            scorer_l2=0.01,
+            clip_norm=0.5,
+        ),
+        fast=fast_recipe(steps=600, learning_rate=3e-3, sampling=_EPISODE),
+    )
+    sampling_fields = ("shots", "ways", "queries")
+    compares_feature_maps = True
 
-    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        super().__init__(config, rngs)
-        assert isinstance(self.encoder, ResNet | DenseNet)
-        self.encoder = RelationEncoder(self.encoder, rngs=rngs)
-        self.scorer = RelationScorer(rngs=rngs)
+    def __init__(
+        self,
+        encoder: nnx.Module,
+        scorer: Scorer,
+        config: ModelConfig,
+        settings: RelationConfig = _DEFAULT,
+        *,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(encoder, scorer, config, rngs=rngs)
+
+    @classmethod
+    def adapt(cls, encoder: nnx.Module, config: ModelConfig, rngs: nnx.Rngs) -> nnx.Module:
+        """The encoder's `feature_map` must have as many channels as its embedding has features."""
+        width = getattr(config.method.settings, "map_width", _DEFAULT.map_width)
+        return RelationEncoder(encoder, cls.features_of(encoder, config), width, rngs=rngs)
 
     @classmethod
     def within_data(cls, sampling: Sampling, table: Table) -> Sampling:
-        assert sampling.ways
+        if not sampling.ways:
+            raise InputError("recipe.sampling.ways must be a number for a Relation Network")
         pool = _pool(table, 2)
         ways, takes = min(sampling.ways, int(pool.people_per_group.min())), pool.most_shots + 1
         shots = min(sampling.shots, takes - 1)

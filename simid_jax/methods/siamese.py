@@ -3,19 +3,25 @@
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx
 from jaxtyping import Array, PRNGKeyArray
 
 from simid_jax.data.episodes import EpisodePool, draw_episode
 from simid_jax.data.table import Table
-from simid_jax.methods.base import Batch, Method, ModelConfig, Sampler, Sampling
-from simid_jax.models.scorers import MeanDistance
+from simid_jax.methods.base import Batch, Method, Sampler
+from simid_jax.methods.recipe import Recipe, Sampling, fast_recipe, usual_recipes
 
 
 class Siamese(Method):
-    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        super().__init__(config, rngs)
-        self.scorer = MeanDistance()
+    """Trains on pairs, and tests by the mean distance to a person's support recordings."""
+
+    recipes = usual_recipes(
+        "se_resnet10",
+        "mean_distance",
+        published=Recipe(steps=15_000, learning_rate=0.1, sampling=Sampling(batch_size=256)),
+        fast=fast_recipe(steps=600, learning_rate=1e-3),
+    )
+    sampling_fields = ("batch_size",)
+    trains_scorer = False
 
     def sampler(self, table: Table, sampling: Sampling) -> Sampler:
         """Every other pair shows two people. Both members of a pair share an action."""

@@ -1,12 +1,19 @@
-"""Any of our NNX modules as a Flax Linen module."""
+"""An NNX module as a Flax Linen module."""
 
 from flax import linen, nnx
+
+from simid_jax.models.snapshot import Snapshot
 
 
 def to_linen(module: nnx.Module) -> linen.Module:
     """`init` returns the module's present weights, as ordinary `params` and `batch_stats`.
 
-    The wrapper keeps the module's mode. In training mode, apply it with `mutable="batch_stats"`.
+    The wrapper keeps the module's mode. In training mode, apply it with `mutable="batch_stats"`,
+    and with `rngs={"dropout": key}` for stock dropout.
     """
-    graph, state = nnx.split(module)
-    return nnx.bridge.to_linen(lambda rngs: nnx.merge(graph, state, copy=True))
+    snapshot = Snapshot.of(module)
+
+    def build(rngs: nnx.Rngs) -> nnx.Module:
+        return snapshot.module(rngs.dropout() if "dropout" in rngs else None)
+
+    return nnx.bridge.to_linen(build)

@@ -1,21 +1,36 @@
 """The Relation Network's learned comparison (Sung et al., 2018), as SimID released it."""
 
+import dataclasses
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.densenet import DenseNet
-from simid_jax.models.initialisers import constant, kaiming_fan_out, normal
-from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, dropout, subkey
-from simid_jax.models.normalisation import BatchNorm
-from simid_jax.models.pooling import max_pool
-from simid_jax.models.resnet import ResNet
+from simid_jax.models.bounds import bounded, dropout_rate
+from simid_jax.models.encoders.base import Encoder, trait
+from simid_jax.models.layers.basic import Conv, ConvNorm, Dense, dropout, subkey
+from simid_jax.models.layers.initialisers import constant, kaiming_fan_out, normal
+from simid_jax.models.layers.normalisation import BatchNorm
+from simid_jax.models.layers.pooling import max_pool
 from simid_jax.models.scorers import Present, Scorer
 
-_POSITIONS, _WIDTH = 8, 64
+_POSITIONS = 8  # The scorer pools by 4 and then by 2, down to one position.
 _PAIRS_AT_ONCE = 2**14
+
+
+@dataclasses.dataclass(frozen=True)
+class RelationScorerConfig:
+    """Two convolutions with dropout, then two linear layers."""
+
+    width: int = bounded(64, least=1)
+    hidden_width: int = bounded(8, least=1)
+    dropout: float = dropout_rate(0.5)
+
+
+_DEFAULT = RelationScorerConfig()
 
 
 def _pooling_matrix(length: int) -> np.ndarray:
@@ -28,17 +43,16 @@ def _pooling_matrix(length: int) -> np.ndarray:
 
 
 class RelationEncoder(Encoder):
-    """A trunk's feature map, narrowed to 8 positions of 64 channels and flattened."""
+    """A trunk's `feature_map` of `channels`, narrowed to 8 positions of `width` and flattened."""
 
-    features = _POSITIONS * _WIDTH
-    reads_decimated = True
+    def __init__(self, trunk: Any, channels: int, width: int, *, rngs: nnx.Rngs) -> None:
+        self.trunk, self.features = trunk, _POSITIONS * width
+        self.shortest_input = trait(trunk, "shortest_input")
+        self.reads_decimated = trait(trunk, "reads_decimated")
+        narrow = Conv(channels, width, (1,), rngs=rngs)
+        self.narrow = ConvNorm(narrow, BatchNorm(width), jax.nn.relu)
 
-    def __init__(self, trunk: ResNet | DenseNet, *, rngs: nnx.Rngs) -> None:
-        self.trunk, self.shortest_input = trunk, trunk.shortest_input
-        narrow = Conv(trunk.features, _WIDTH, (1,), rngs=rngs)
-        self.narrow = ConvNorm(narrow, BatchNorm(_WIDTH), jax.nn.relu)
-
-    def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Float[Array, "batch 512"]:
+    def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Float[Array, "batch features"]:
         y = self.narrow(self.trunk.feature_map(x)).astype(jnp.float32)
         return jnp.einsum("pt,btc->bpc", _pooling_matrix(y.shape[1]), y).reshape(-1, self.features)
 
@@ -47,35 +61,46 @@ class RelationScorer(Scorer):
     """Scores in 0 to 1 from a small network on the prototype's and the query's maps, joined."""
 
     ceiling = 1.0
+    compares_feature_maps = True
 
-    def __init__(self, *, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, features: int, config: RelationScorerConfig = _DEFAULT, *, rngs: nnx.Rngs
+    ) -> None:
         def block(inputs: int) -> ConvNorm:
-            conv = Conv(inputs, _WIDTH, (3,), bias=True, init=kaiming_fan_out, rngs=rngs)
-            return ConvNorm(conv, BatchNorm(_WIDTH), jax.nn.relu)
+            conv = Conv(inputs, config.width, (3,), bias=True, init=kaiming_fan_out, rngs=rngs)
+            return ConvNorm(conv, BatchNorm(config.width), jax.nn.relu)
 
         def linear(inputs: int, outputs: int) -> Dense:
             layer = Dense(inputs, outputs, init=normal(0.01), rngs=rngs)
             layer.bias = nnx.Param(constant(1, outputs))
             return layer
 
-        self.first, self.second = block(2 * _WIDTH), block(_WIDTH)
-        self.hidden, self.output = linear(_WIDTH, 8), linear(8, 1)
+        self.first, self.second = block(2 * features // _POSITIONS), block(config.width)
+        self.hidden = linear(config.width, config.hidden_width)
+        self.output = linear(config.hidden_width, 1)
+        self.dropout_rate = config.dropout
 
     def compare(
         self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
     ) -> Array:
         if not self.first.norm.use_running_average:
-            return self._relate(queries, prototypes, key)
+            return self._relate(queries, prototypes, present, key)
         return jax.lax.map(
-            lambda query: self._relate(query[None], prototypes, None)[0],
+            lambda query: self._relate(query[None], prototypes, None, None)[0],
             queries,
             batch_size=max(1, _PAIRS_AT_ONCE // len(prototypes)),
         )
 
-    def _relate(self, queries: Array, prototypes: Array, key: PRNGKeyArray | None) -> Array:
+    def _relate(
+        self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
+    ) -> Array:
         pairs = jnp.broadcast_arrays(prototypes, queries[:, None])
-        x = jnp.concatenate([side.reshape(-1, _POSITIONS, _WIDTH) for side in pairs], axis=-1)
-        x = max_pool(dropout(self.first(x), 0.5, subkey(key, 0)), 4, 4)
-        x = max_pool(dropout(self.second(x), 0.5, subkey(key, 1)), 2, 2)
+        count = len(queries) * len(prototypes)
+        x = jnp.concatenate([side.reshape(count, _POSITIONS, -1) for side in pairs], axis=-1)
+        counted = None if present is None else jnp.tile(present, len(queries))[:, None, None]
+        for index, (block, pool) in enumerate([(self.first, 4), (self.second, 2)]):
+            x = max_pool(
+                dropout(block(x, counted), self.dropout_rate, subkey(key, index)), pool, pool
+            )
         logits = self.output(jax.nn.relu(self.hidden(x[:, 0]))).astype(jnp.float32)
         return jax.nn.sigmoid(logits).reshape(len(queries), len(prototypes))

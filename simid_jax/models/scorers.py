@@ -3,15 +3,18 @@
 In evaluation mode none of them builds a queries x ways x features array.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from simid_jax.models.layers import Dense, unit_length
-from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.layers.basic import Dense, unit_length
+from simid_jax.models.layers.normalisation import BatchNorm
 
 Present = Bool[Array, " ways"] | None
+"""Which ways are people and not padding. None says that all are."""
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -31,17 +34,37 @@ def squared_distances(
 
 
 class Scorer(nnx.Module):
-    """Embeddings go through `prepare`, each support set through `prototype`, and then the call."""
+    """Embeddings go through `prepare`, each support set through `prototype`, and then the call.
+
+    A subclass needs only `compare`. Its `__init__` is given `features` and `rngs` if it names
+    them, and its other keyword defaults are its settings.
+    """
 
     pairwise = True
     """Whether a score stays the same whoever else is enrolled."""
     ceiling = 0.0
     """The score of a perfect match."""
+    compares_feature_maps = False
+    """Whether it takes the flattened maps of a `RelationEncoder`, and no other embedding."""
+    is_weighted_distance = False
+    """Whether it ranks as `L2` with its `weights` does, so that a table of distances can stand in.
+
+    No subclass inherits this, since it may score in another way. It must say so again.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.is_weighted_distance = vars(cls).get("is_weighted_distance", False)
+
+    def start_as_distance(self) -> None:
+        """Changes fresh weights, if there are any, so that nearer means more alike."""
 
     def prepare(self, embeddings: Array) -> Array:
+        """What is done to every embedding first, such as scaling it to unit length."""
         return embeddings
 
     def prototype(self, support: Float[Array, "*ways shots features"]) -> Array:
+        """One row that stands for a person's support set: by default its mean."""
         return support.mean(-2)
 
     def __call__(
@@ -58,15 +81,19 @@ class Scorer(nnx.Module):
     def compare(
         self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
     ) -> Array:
+        """[queries, ways] scores. Padding must not change those of the ways that are `present`."""
         raise NotImplementedError
 
 
 class L2(Scorer):
     """Minus the squared distance to the prototype. Subclasses weight its features."""
 
+    is_weighted_distance = True
     averages_distances = False
+    """Whether it takes the mean distance to the support, not the distance to its mean."""
 
     def weights(self, features: int) -> Float[Array, " features"]:
+        """How much each feature's squared difference counts."""
         return jnp.ones(features)
 
     def compare(
@@ -79,6 +106,7 @@ class L2(Scorer):
 class Cosine(L2):
     """1 - |q - p|^2 / 2 on unit embeddings, which for one shot is their cosine."""
 
+    is_weighted_distance = True
     ceiling = 1.0
 
     def prepare(self, embeddings: Array) -> Array:
@@ -94,6 +122,7 @@ class MeanDistance(L2):
     That is the distance to their mean plus their spread, which the prototype carries last.
     """
 
+    is_weighted_distance = True
     averages_distances = True
 
     def prototype(self, support: Array) -> Array:
@@ -109,15 +138,18 @@ class Sim(L2):
     """SimID's Eq. 5: BN2(W BN1(d * d) + b), where d is the prototype minus the query.
 
     In evaluation mode it is a weighted squared distance plus a constant. The constant changes no
-    probability and is left out. `as_distance` starts W negative, so that nearer means more alike.
+    probability and is left out.
     """
 
-    def __init__(self, features: int, as_distance: bool = False, *, rngs: nnx.Rngs) -> None:
+    is_weighted_distance = True
+
+    def __init__(self, features: int, *, rngs: nnx.Rngs) -> None:
         self.first_norm = BatchNorm(features)
         self.linear = Dense(features, 1, rngs=rngs)
         self.second_norm = BatchNorm(1)
-        if as_distance:
-            self.linear.kernel[...] = -jnp.abs(self.linear.kernel[...])
+
+    def start_as_distance(self) -> None:
+        self.linear.kernel[...] = -jnp.abs(self.linear.kernel[...])
 
     def weights(self, features: int) -> Array:
         return -self.first_norm.gain() * self.linear.kernel[...][:, 0] * self.second_norm.gain()
@@ -127,9 +159,10 @@ class Sim(L2):
     ) -> Array:
         if self.first_norm.use_running_average:
             return super().compare(queries, prototypes, present, key)
-        normalised = self.first_norm(jnp.square(prototypes - queries[:, None]))
+        counted = None if present is None else present[:, None]
+        normalised = self.first_norm(jnp.square(prototypes - queries[:, None]), counted)
         weighted = (normalised * self.linear.kernel[...][:, 0]).sum(-1, keepdims=True)
-        return self.second_norm(self.linear.add_bias(weighted))[..., 0]
+        return self.second_norm(self.linear.add_bias(weighted), counted)[..., 0]
 
 
 class ReleasedSim(Scorer):

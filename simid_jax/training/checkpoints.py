@@ -34,6 +34,8 @@ def _checksum(leaves: Iterable[np.ndarray]) -> np.ndarray:
 
 
 class Checkpoints:
+    """Saves and restores any pytree of arrays, and keeps the newest two."""
+
     def __init__(self, directory: epath.Path) -> None:
         self.directory = directory
 

@@ -8,12 +8,12 @@ from tqdm import tqdm
 
 from simid_jax.files import read_json, write_json
 
-HISTORY = "history.json"
+_HISTORY = "history.json"
 
 
 def read_history(directory: epath.Path) -> list[dict[str, Any]]:
     """Entries with `step` and `loss`, and validation ranks where they were measured."""
-    path = directory / HISTORY
+    path = directory / _HISTORY
     return read_json(path) if path.exists() else []
 
 
@@ -28,6 +28,7 @@ class TrainingLog:
         self._bar = progress_bar("Training", steps, start)
 
     def record(self, step: int, figures: dict[str, float]) -> None:
+        """Adds one entry, whose `figures` include the `loss`."""
         self._history.append({"step": step, **figures})
         for name, value in figures.items():
             self._events.add_scalar(name, value, step)
@@ -35,15 +36,18 @@ class TrainingLog:
         self._bar.update(step - self._bar.n)
 
     def flush(self) -> None:
-        write_json(self._directory / HISTORY, self._history)
+        """Writes all entries so far."""
+        write_json(self._directory / _HISTORY, self._history)
         self._events.flush()
 
     def close(self) -> None:
+        """Ends the progress bar and the event file."""
         self._bar.close()
         self._events.close()
 
 
 def progress_bar(task: str, steps: int, start: int = 0, shown: bool = True) -> tqdm:
+    """A bar of steps that redraws every two seconds at most."""
     return tqdm(
         desc=task, total=steps, initial=start, unit="step", mininterval=2, disable=not shown
     )

@@ -6,8 +6,8 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,7 +22,8 @@ from simid_jax.training.log import TrainingLog
 from simid_jax.training.step import State
 from simid_jax.training.trainer import Trainer
 
-Validator = Callable[[Method], dict[str, float]]
+Validator = Callable[[Method], Mapping[str, Any]]
+"""From a model to its validation figures, which include `rank1` and `map`."""
 
 _SECONDS_PER_CALL = 4.0
 _LOG_ENTRIES = 100

@@ -5,17 +5,18 @@ from typing import Any
 import jax
 import optax
 
-from simid_jax.training.recipes import Recipe
+from simid_jax.methods.recipe import Recipe
 
 
 def schedule(recipe: Recipe) -> optax.Schedule:
+    """The learning rate at each step."""
     rate = recipe.learning_rate
     if recipe.one_cycle:
-        warmup = max(1, recipe.steps // 10)
+        warmup = max(1, int(recipe.steps * recipe.warmup_share))
         return optax.warmup_cosine_decay_schedule(rate / 25, rate, warmup, recipe.steps + 1)
     if recipe.decay_every:
         return optax.exponential_decay(
-            rate, recipe.decay_every, 0.8, staircase=True, end_value=1e-6
+            rate, recipe.decay_every, recipe.decay_factor, staircase=True, end_value=1e-6
         )
     return optax.constant_schedule(rate)
 

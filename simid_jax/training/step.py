@@ -7,17 +7,23 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax import devices
 from simid_jax.data.table import Table
 from simid_jax.methods.base import Batch, Method
-from simid_jax.models.layers import configure
+from simid_jax.methods.recipe import Recipe
+from simid_jax.models.precision import configure
+from simid_jax.models.snapshot import Snapshot
 from simid_jax.training.optimisers import optimiser
-from simid_jax.training.recipes import Recipe
+
+# Beyond any index that a loss would fold into the step's key.
+_STOCK_STREAMS = 2**31 - 1
 
 
 class State(NamedTuple):
+    """All that a checkpoint holds. Random state is left out, since it follows from the step."""
+
     params: Any
     statistics: Any
     optimiser: Any
@@ -26,24 +32,33 @@ class State(NamedTuple):
 class Step:
     """Step n's batch and dropout depend only on the seed and n, so a resumed run repeats exactly."""
 
-    def __init__(self, model: Method, recipe: Recipe, table: Table, mesh: Mesh, platform: str):
+    def __init__(
+        self, model: Method, recipe: Recipe, table: Table, mesh: Mesh, platform: str
+    ) -> None:
         model = nnx.clone(model)
         model.train()
         configure(model, recipe.precision, platform)
-        self.graph, *self._initial = nnx.split(model, nnx.Param, ...)
+        self._initial = Snapshot.of(model)
         self._sampler, self._sampling = model.sampler(table, recipe.sampling), recipe.sampling
         self._optimiser, self._mesh = optimiser(recipe), mesh
 
     def initial_state(self) -> State:
-        params, statistics = self._initial
+        """The model's weights as they were given, and a fresh optimiser."""
+        params, statistics = self._initial.params, self._initial.statistics
         return State(params, statistics, self._optimiser.init(params))
 
+    def model(self, params: Any, statistics: Any, key: PRNGKeyArray | None = None) -> Method:
+        """The model in training mode. `key` seeds the streams that stock layers hold."""
+        return self._initial.replace(params=params, statistics=statistics).module(key)
+
     def sample(self, seed: Array, step: Array) -> Batch:
+        """The batch of one step."""
         return self._sampler(jax.random.fold_in(jax.random.key(seed), 2 * step))
 
     def update(
         self, state: State, signals: Array, batch: Batch, seed: Array, step: Array
     ) -> tuple[State, Float[Array, ""]]:
+        """One step on a batch's signals, which may have padding after them, and its loss."""
         # Uneven shares are allowed here, and batch norm still sees the whole batch.
         signals = jax.lax.with_sharding_constraint(
             signals[: len(batch.rows)], devices.divided(self._mesh)
@@ -51,13 +66,21 @@ class Step:
         key = jax.random.fold_in(jax.random.key(seed), 2 * step + 1)
 
         def objective(params: Any) -> tuple[Array, Any]:
-            model = nnx.merge(self.graph, params, state.statistics, copy=True)
+            model = self.model(params, state.statistics, jax.random.fold_in(key, _STOCK_STREAMS))
             loss = model.loss(signals, batch.targets, self._sampling, key)
-            return loss, nnx.state(model, nnx.Not(nnx.Param))
+            return loss, Snapshot.of(model).statistics
 
         (loss, statistics), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
         updates, optimiser_state = self._optimiser.update(grads, state.optimiser, state.params)
         return State(optax.apply_updates(state.params, updates), statistics, optimiser_state), loss
+
+    def one(
+        self, state: State, data: Array, seed: Array, step: Array
+    ) -> tuple[State, Float[Array, ""]]:
+        """One step on data that is on the device, and its loss."""
+        batch = self.sample(seed, step)
+        signals = data.at[batch.rows].get(mode="promise_in_bounds")
+        return self.update(state, signals, batch, seed, step)
 
     def many(
         self, state: State, data: Array, seed: Array, start: Array, stop: Array
@@ -67,10 +90,8 @@ class Step:
         The bounds are arguments, so no number of steps compiles again.
         """
 
-        def one(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            batch = self.sample(seed, step)
-            signals = data.at[batch.rows].get(mode="promise_in_bounds")
-            state, loss = self.update(carry[0], signals, batch, seed, step)
+        def add_step(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+            state, loss = self.one(carry[0], data, seed, step)
             return state, carry[1] + loss
 
-        return jax.lax.fori_loop(start, stop, one, (state, jnp.zeros(())))
+        return jax.lax.fori_loop(start, stop, add_step, (state, jnp.zeros(())))

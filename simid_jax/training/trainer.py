@@ -10,8 +10,8 @@ from jaxtyping import Float
 from simid_jax import devices
 from simid_jax.data.table import Table, number
 from simid_jax.methods.base import Method
-from simid_jax.models.layers import Encoder
-from simid_jax.training.recipes import Recipe
+from simid_jax.methods.recipe import Recipe
+from simid_jax.models.encoders.base import Encoder
 from simid_jax.training.step import State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
@@ -30,16 +30,23 @@ def choose_placement(data_bytes: int, device_bytes: int | None, device_count: in
 
 def fit_statistics(model: Method, signals: np.ndarray, table: Table) -> None:
     """Fits the encoder's closed-form parts, on a sample of whole cells where the data is large."""
-    if type(model.encoder).fit is Encoder.fit:
+    if not isinstance(model.encoder, Encoder) or type(model.encoder).fit is Encoder.fit:
         return
     cells = table.cells()
     # Whole groups where there are several, so that their people can be compared.
     random, groups = np.random.default_rng(0), table.groups()
     shuffled = number(random.permutation(groups.max() + 1)[groups], cells)
-    size = (model.config.full_length or signals.shape[1]) * signals.shape[2]
+    size = (model.config.shapes.full_length or signals.shape[1]) * signals.shape[2]
     rows = np.argsort(shuffled, kind="stable")[: np.clip(_MOST_FITTED_VALUES // size, 256, 4096)]
     x = model.inputs(jax.device_put(signals[rows]))
     model.encoder.fit(x, shuffled[rows], groups[rows])
+
+
+def _may_convolve_natively(model: Method) -> bool:
+    """On a CPU, the gradient of XLA's own convolution is many times slower inside a loop."""
+    layers = (layer for _, layer in nnx.iter_modules(model))
+    is_stock = any(isinstance(layer, nnx.Conv | nnx.ConvTranspose) for layer in layers)
+    return is_stock or not isinstance(model.encoder, Encoder)
 
 
 class Trainer:
@@ -57,20 +64,22 @@ class Trainer:
         self.placement = placement or choose_placement(signals.nbytes, memory, jax.device_count())
         self.recipe, self.steps_done = recipe, 0
         self._step = Step(model, recipe, table, devices.mesh(), jax.default_backend())
+        self._loops = not (devices.on_cpu() and _may_convolve_natively(model))
         self._seed = np.int32(recipe.seed)
         self.restore(devices.to_host(jax.jit(self._step.initial_state)()), 0)
 
         whole = devices.whole()
         self._sample = jax.jit(self._step.sample, out_shardings=whole)
         tuning = devices.compiler_options()
-        self._update, self._many = (
+        self._update, self._one, self._many = (
             jax.jit(program, donate_argnums=0, out_shardings=whole, compiler_options=tuning)
-            for program in (self._step.update, self._step.many)
+            for program in (self._step.update, self._step.one, self._step.many)
         )
         place: Any = {"replicated": devices.replicate, "sharded": devices.shard}
         self._data = place.get(self.placement, np.asarray)(signals)
 
     def restore(self, state: State, steps_done: int) -> None:
+        """Continues from a state that was saved after `steps_done` steps."""
         self.state: State = devices.replicate(state)
         self.steps_done = steps_done
 
@@ -79,6 +88,8 @@ class Trainer:
         start, stop = self.steps_done, self.steps_done + steps
         if self.placement == "streamed":
             total = self._stream(start, stop)
+        elif not self._loops:
+            total = sum(self._take_one(step) for step in range(start, stop))
         else:
             bounds = np.int32(start), np.int32(stop)
             self.state, total = self._many(self.state, self._data, self._seed, *bounds)
@@ -90,6 +101,10 @@ class Trainer:
         lowered = self._many.lower(self.state, self._data, self._seed, np.int32(0), np.int32(0))
         analysis: Any = lowered.compile().memory_analysis()
         return int(analysis.temp_size_in_bytes)
+
+    def _take_one(self, step: int) -> float:
+        self.state, loss = self._one(self.state, self._data, self._seed, np.int32(step))
+        return float(loss)
 
     def _stream(self, start: int, stop: int) -> float:
         """The host gathers each batch while the device works on the one before."""
@@ -106,4 +121,4 @@ class Trainer:
     def model(self, state: State | None = None) -> Method:
         """A copy of the model as it stands, or as it stood in `state`."""
         params, statistics, _ = state or self.state
-        return nnx.merge(self._step.graph, *devices.to_host((params, statistics)))
+        return self._step.model(*devices.to_host((params, statistics)))

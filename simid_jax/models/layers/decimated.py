@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from simid_jax.models.convolution import convolve
+from simid_jax.models.layers.convolution import convolve
 
 _POINTS = 6
 _FOLDED_TAPS = 5
@@ -48,6 +48,7 @@ class Decimated:
     step: int
 
     def restore(self) -> Float[Array, "batch length channels"]:
+        """The full-rate signal, by interpolation."""
         return _along_time(self._interpolation(np.arange(self.length)), self.samples)
 
     def convolve(self, kernel: Array, stride: int, platform: str | None = None) -> Array:

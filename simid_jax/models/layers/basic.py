@@ -5,40 +5,17 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.convolution import convolve
-from simid_jax.models.decimated import Decimated
-from simid_jax.models.initialisers import Initialiser, constant, draw, uniform
-from simid_jax.models.normalisation import RunningNorm
+from simid_jax.models.layers.convolution import convolve
+from simid_jax.models.layers.decimated import Decimated
+from simid_jax.models.layers.initialisers import Initialiser, constant, draw, uniform
+from simid_jax.models.layers.normalisation import RunningNorm
 
 Activation = Callable[[Array], Array]
-
-
-class Encoder(nnx.Module):
-    """Turns a batch of recordings into `features` numbers each. `key` switches dropout on."""
-
-    features: int
-    shortest_input = 1
-    reads_decimated = False
-    """Whether it takes a `Decimated` signal in place of the full-rate one."""
-
-    def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Float[Array, "batch features"]:
-        raise NotImplementedError
-
-    @property
-    def learned_features(self) -> int:
-        return self.features
-
-    def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
-        """The part of the embedding that gradient descent trains."""
-        return self(x, key)
-
-    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
-        """Sets what has a closed form. A group is an action in a scene; a cell, one person in it."""
+"""An elementwise function, such as `jax.nn.relu`."""
 
 
 class Weighted(nnx.Module):
@@ -57,10 +34,13 @@ class Weighted(nnx.Module):
         self.platform: str | None = None
 
     def add_bias(self, y: Array) -> Array:
+        """`y` plus the bias, if there is one, in the type of `y`."""
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 
 class Dense(Weighted):
+    """A linear layer over the last axis."""
+
     def __init__(
         self,
         inputs: int,
@@ -103,11 +83,14 @@ class Conv(Weighted):
 
 
 class ConvNorm(nnx.Module):
+    """A convolution, a norm, and perhaps an activation."""
+
     def __init__(self, conv: Conv, norm: RunningNorm, activation: Activation | None = None) -> None:
         self.conv, self.norm, self.activation = conv, norm, activation
 
-    def __call__(self, x: Array | Decimated) -> Array:
-        y = self.norm(self.conv(x))
+    def __call__(self, x: Array | Decimated, counted: Array | None = None) -> Array:
+        """`counted` is for a batch norm: the rows that enter its statistics."""
+        y = self.norm(self.conv(x), counted)
         return self.activation(y) if self.activation else y
 
 
@@ -129,6 +112,7 @@ class SqueezeExcite(nnx.Module):
 
 
 def global_mean(x: Float[Array, "batch *space channels"]) -> Float[Array, "batch channels"]:
+    """The mean over time or over the image, summed in float32."""
     return x.mean(tuple(range(1, x.ndim - 1)), dtype=jnp.float32)
 
 
@@ -147,11 +131,5 @@ def dropout(x: Array, rate: float, key: PRNGKeyArray | None, whole_rows: bool = 
 
 
 def subkey(key: PRNGKeyArray | None, index: int) -> PRNGKeyArray | None:
+    """The key for the `index`-th random layer, or None where dropout is off."""
     return None if key is None else jax.random.fold_in(key, index)
-
-
-def configure(module: nnx.Module, compute_dtype: DTypeLike, platform: str | None) -> None:
-    """Sets the type of the matrix products, and the platform to tune for. Weights stay float32."""
-    for _, layer in nnx.iter_modules(module):
-        if isinstance(layer, Weighted):
-            layer.compute_dtype, layer.platform = compute_dtype, platform

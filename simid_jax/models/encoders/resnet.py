@@ -1,41 +1,52 @@
 """SimID's 1-D residual networks."""
 
 import dataclasses
-from collections.abc import Callable
+from typing import Literal
 
 import jax
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.decimated import Decimated
-from simid_jax.models.layers import Conv, ConvNorm, Dense, Encoder, SqueezeExcite, global_mean
-from simid_jax.models.normalisation import BatchNorm, InstanceNorm, RunningNorm
-from simid_jax.models.pooling import max_pool
-
-_SQUEEZE_REDUCTION = 16
+from simid_jax.models.bounds import bounded
+from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.layers.basic import Conv, ConvNorm, Dense, SqueezeExcite, global_mean
+from simid_jax.models.layers.decimated import Decimated
+from simid_jax.models.layers.normalisation import BatchNorm, InstanceNorm, RunningNorm
+from simid_jax.models.layers.pooling import max_pool
 
 
 @dataclasses.dataclass(frozen=True)
 class ResNetConfig:
-    blocks_per_stage: int = 1
-    widths: tuple[int, ...] = (128, 128, 256, 512)
+    """The defaults are SE-ResNet10's."""
+
+    blocks_per_stage: int = bounded(1, least=1)
+    widths: tuple[int, ...] = bounded((128, 128, 256, 512), least=1, fewest=1)
+    """Of each stage. The stem has the first."""
     squeeze_excite: bool = True
-    norm: Callable[[int], RunningNorm] = BatchNorm
+    squeeze_reduction: int = bounded(16, least=1)
+    norm: Literal["batch", "instance"] = "batch"
 
 
 SE_RESNET10 = ResNetConfig()
+"""SimID's main encoder."""
 SE_RESNET18 = ResNetConfig(blocks_per_stage=2)
-RESNET10 = ResNetConfig(squeeze_excite=False, norm=InstanceNorm)
+"""Twice as deep."""
+RESNET10 = ResNetConfig(squeeze_excite=False, norm="instance")
+"""Without gates, and with instance norm as in SimID's code."""
+
+_NORMS: dict[str, type[RunningNorm]] = {"batch": BatchNorm, "instance": InstanceNorm}
 
 
-class ResidualBlock(nnx.Module):
+class _ResidualBlock(nnx.Module):
     def __init__(
         self, inputs: int, width: int, stride: int, config: ResNetConfig, rngs: nnx.Rngs
     ) -> None:
         def conv_norm(inputs: int, taps: int, stride: int) -> ConvNorm:
-            return ConvNorm(Conv(inputs, width, (taps,), stride, rngs=rngs), config.norm(width))
+            return ConvNorm(
+                Conv(inputs, width, (taps,), stride, rngs=rngs), _NORMS[config.norm](width)
+            )
 
-        narrow = width // _SQUEEZE_REDUCTION
+        narrow = max(1, width // config.squeeze_reduction)
         self.first = conv_norm(inputs, 3, stride)
         self.second = conv_norm(width, 3, 1)
         self.gate = (
@@ -60,22 +71,26 @@ class ResNet(Encoder):
 
     reads_decimated = True
 
-    def __init__(self, channels: int, config: ResNetConfig = SE_RESNET10, *, rngs: nnx.Rngs):
+    def __init__(
+        self, channels: int, config: ResNetConfig = SE_RESNET10, *, rngs: nnx.Rngs
+    ) -> None:
         inputs = config.widths[0]
-        self.stem = ConvNorm(Conv(channels, inputs, (7,), 2, rngs=rngs), config.norm(inputs))
-        self.stages: nnx.List[nnx.List[ResidualBlock]] = nnx.List()
+        self.stem = ConvNorm(
+            Conv(channels, inputs, (7,), 2, rngs=rngs), _NORMS[config.norm](inputs)
+        )
+        self.stages: nnx.List[nnx.List[_ResidualBlock]] = nnx.List()
         for stage, width in enumerate(config.widths):
             self.stages.append(nnx.List())
             for block in range(config.blocks_per_stage):
                 stride = 2 if stage and not block else 1
-                self.stages[-1].append(ResidualBlock(inputs, width, stride, config, rngs))
+                self.stages[-1].append(_ResidualBlock(inputs, width, stride, config, rngs))
                 inputs = width
         self.features = inputs
 
     def feature_map(self, x: Array | Decimated) -> Float[Array, "batch positions features"]:
-        y = jax.nn.relu(
-            max_pool(self.stem(x), 3, 2)
-        )  # The two commute, and this order is less work.
+        """The features before the mean over time."""
+        # ReLU and pooling commute, and this order is less work.
+        y = jax.nn.relu(max_pool(self.stem(x), 3, 2))
         for stage in self.stages:
             for block in stage:
                 y = block(y)

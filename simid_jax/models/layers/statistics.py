@@ -6,10 +6,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from simid_jax.models.initialisers import constant
+from simid_jax.models.layers.initialisers import constant
 
 Cells = Int[Array, " batch"]
+"""Each recording's cell: one person doing one action in one scene."""
 Used = Bool[Array, " batch"]
+"""Which recordings show how one person's takes differ."""
 
 _TINY = 1e-12
 _LOG_SHIFTS = np.linspace(-8.5, 6.5, 6, dtype=np.float32)
@@ -19,11 +21,15 @@ def _dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
-def split_gain(amplitude: Float[Array, "... channels"]) -> Float[Array, "... channels+1"]:
-    """Each packet over its mean amplitude, then that mean's log. Receivers vary gain by packet."""
+def split_gain(
+    amplitude: Float[Array, "... channels"], floor: float
+) -> Float[Array, "... channels+1"]:
+    """Each packet over its mean amplitude, then that mean's log. Receivers vary gain by packet.
+
+    No gain counts as less than `floor` times the mean gain, so a packet of zeros stays bounded.
+    """
     gain = jnp.abs(amplitude).mean(-1, keepdims=True)
-    # A packet of zeros must not become an outlier of unbounded size.
-    gain = jnp.maximum(gain, 0.05 * gain.mean(-2, keepdims=True) + _TINY)
+    gain = jnp.maximum(gain, floor * gain.mean(-2, keepdims=True) + _TINY)
     return jnp.concatenate([amplitude / gain, jnp.log(gain)], axis=-1)
 
 
@@ -61,6 +67,7 @@ class WhitenedMean(nnx.Module):
         self.features, self.ridge = features, ridge
 
     def fit(self, x: Float[Array, "batch time features"], cells: Cells, used: Used) -> None:
+        """Sets the centre and the whitening from training recordings."""
         within = within_cells(x.mean(1), cells, used)
         whitening = _whitening(within, self.ridge)
         self.centre[...] = x.mean((0, 1))
@@ -102,8 +109,10 @@ class LogCovariance(nnx.Module):
     A take lies about 1 from its person's mean.
     """
 
-    def __init__(self, channels: int, directions: int = 32, floor: float = 1e-3) -> None:
-        self.directions, self.floor = min(directions, channels), floor
+    def __init__(
+        self, channels: int, directions: int = 32, floor: float = 1e-3, ridge: float = 1e-4
+    ) -> None:
+        self.directions, self.floor, self.ridge = min(directions, channels), floor, ridge
         self.projection = nnx.BatchStat(
             jax.device_put(np.eye(channels, self.directions, dtype=np.float32))
         )
@@ -111,7 +120,8 @@ class LogCovariance(nnx.Module):
         self.features = self.directions * (self.directions + 1) // 2
 
     def fit(self, moving: Float[Array, "batch time channels"], cells: Cells, used: Used) -> None:
-        whitening = _whitening(moving.reshape(-1, moving.shape[-1]), ridge=1e-4)
+        """Sets the strongest directions and the scale from training recordings."""
+        whitening = _whitening(moving.reshape(-1, moving.shape[-1]), self.ridge)
         self.projection[...] = whitening[:, -self.directions :]
         self.spread[...] = jnp.ones(())
         self.spread[...] = _typical_length(within_cells(self(moving), cells, used))

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray
 
-from simid_jax.models.initialisers import kaiming_fan_out
-from simid_jax.models.layers import (
+from simid_jax.models.layers.basic import (
     Activation,
     Conv,
     ConvNorm,
@@ -18,7 +17,8 @@ from simid_jax.models.layers import (
     dropout,
     subkey,
 )
-from simid_jax.models.normalisation import BatchNorm
+from simid_jax.models.layers.initialisers import kaiming_fan_out
+from simid_jax.models.layers.normalisation import BatchNorm
 
 
 @jax.custom_jvp
@@ -33,6 +33,8 @@ _hard_swish.defjvps(
 
 
 class Block(NamedTuple):
+    """The shape of one inverted residual block."""
+
     expanded: int
     taps: int
     stride: int
@@ -44,6 +46,8 @@ class Block(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MobileConfig:
+    """The blocks and activations that tell the two networks apart."""
+
     stem_width: int
     blocks: tuple[Block, ...]
     features: int
@@ -55,7 +59,6 @@ class MobileConfig:
     stochastic_depth: float = 0.0
 
 
-# Expansion, taps, stride, outputs, repeats.
 EFFICIENTNET_STAGES = (
     (1, 3, 1, 16, 1),
     (6, 3, 2, 24, 2),
@@ -65,6 +68,7 @@ EFFICIENTNET_STAGES = (
     (6, 5, 2, 192, 4),
     (6, 3, 1, 320, 1),
 )
+"""Each stage's expansion, taps, stride, outputs and repeats."""
 
 
 def _efficientnet_blocks(inputs: int) -> tuple[Block, ...]:
@@ -85,8 +89,8 @@ EFFICIENTNET_B0 = MobileConfig(
     activation=jax.nn.silu,
     squeeze_activation=jax.nn.silu,
     gate=jax.nn.sigmoid,
-    stochastic_depth=0.2,
 )
+"""EfficientNet-B0, without its stochastic depth."""
 
 MOBILENET_V3_SMALL = MobileConfig(
     stem_width=16,
@@ -108,6 +112,7 @@ MOBILENET_V3_SMALL = MobileConfig(
     epsilon=1e-3,
     momentum=0.01,
 )
+"""MobileNetV3-Small."""
 
 
 def _normed(conv: Conv, config: MobileConfig, activation: Activation | None) -> ConvNorm:
@@ -115,7 +120,7 @@ def _normed(conv: Conv, config: MobileConfig, activation: Activation | None) -> 
     return ConvNorm(conv, norm, activation)
 
 
-class InvertedResidual(nnx.Module):
+class _InvertedResidual(nnx.Module):
     """Expand, filter each channel alone, gate, project."""
 
     def __init__(self, inputs: int, block: Block, config: MobileConfig, rngs: nnx.Rngs) -> None:
@@ -144,13 +149,15 @@ class InvertedResidual(nnx.Module):
 
 
 class MobileNetwork(nnx.Module):
+    """A stem, inverted residual blocks, and a wide 1x1 convolution."""
+
     def __init__(self, config: MobileConfig, *, rngs: nnx.Rngs) -> None:
         inputs = config.stem_width
         stem = Conv(3, inputs, (3, 3), 2, init=kaiming_fan_out, rngs=rngs)
         self.stem = _normed(stem, config, config.activation)
-        self.blocks: nnx.List[InvertedResidual] = nnx.List()
+        self.blocks: nnx.List[_InvertedResidual] = nnx.List()
         for block in config.blocks:
-            self.blocks.append(InvertedResidual(inputs, block, config, rngs))
+            self.blocks.append(_InvertedResidual(inputs, block, config, rngs))
             inputs = block.outputs
         top = Conv(inputs, config.features, (1, 1), init=kaiming_fan_out, rngs=rngs)
         self.top = _normed(top, config, config.activation)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from simid_jax.models.initialisers import constant
+from simid_jax.models.layers.initialisers import constant
 
 
 def _affine(x: Array, mean: Array, gain: Array, bias: Array | float) -> Array:
@@ -63,18 +63,23 @@ class RunningNorm(nnx.Module):
         self.use_running_average = False
 
     def inverse_deviation(self) -> Array:
+        """One over the running deviation."""
         return lax.rsqrt(self.var[...] + self.epsilon)
 
-    def track(self, mean: Array, variance: Array, count: int) -> None:
-        mean, unbiased = lax.stop_gradient((mean, variance * (count / max(count - 1, 1))))
+    def track(self, mean: Array, variance: Array, count: int | Array) -> None:
+        """Moves the running statistics towards those of a batch of `count` rows."""
+        freedom = max(count - 1, 1) if isinstance(count, int) else jnp.maximum(count - 1, 1)
+        mean, unbiased = lax.stop_gradient((mean, variance * (count / freedom)))
         self.mean[...] += self.momentum * (mean - self.mean[...])
         self.var[...] += self.momentum * (unbiased - self.var[...])
 
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, counted: Array | None = None) -> Array:
         raise NotImplementedError
 
 
 class BatchNorm(RunningNorm):
+    """Over every axis but the last (Ioffe and Szegedy, 2015)."""
+
     def __init__(self, features: int, epsilon: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__(features, epsilon, momentum)
         self.scale = nnx.Param(constant(1, features))
@@ -84,18 +89,35 @@ class BatchNorm(RunningNorm):
         """What each feature is multiplied by in evaluation mode."""
         return self.scale[...] * self.inverse_deviation()
 
-    def __call__(self, x: Float[Array, "... features"]) -> Float[Array, "... features"]:
+    def __call__(
+        self, x: Float[Array, "... features"], counted: Bool[Array, "..."] | None = None
+    ) -> Float[Array, "... features"]:
+        """Only the rows that are `counted` enter the statistics. It broadcasts against `x`."""
         if self.use_running_average:
             return _affine(x, self.mean[...], self.gain(), self.bias[...])
+        if counted is not None:
+            return self._over_counted(x, jnp.broadcast_to(counted, (*x.shape[:-1], 1)))
         y, mean, variance = _batch_norm(x, self.scale[...], self.bias[...], self.epsilon)
         self.track(mean, variance, math.prod(x.shape[:-1]))
         return y
+
+    def _over_counted(self, x: Array, counted: Array) -> Array:
+        axes, exact = tuple(range(x.ndim - 1)), x.astype(jnp.float32)
+        mean = exact.mean(axes, where=counted)
+        variance = jnp.square(exact - mean).mean(axes, where=counted)
+        self.track(mean, variance, counted.sum(dtype=jnp.float32))
+        return _affine(
+            x, mean, self.scale[...] * lax.rsqrt(variance + self.epsilon), self.bias[...]
+        )
 
 
 class InstanceNorm(RunningNorm):
     """Over time within each recording while training. It has no scale or bias."""
 
-    def __call__(self, x: Float[Array, "batch time features"]) -> Array:
+    def __call__(
+        self, x: Float[Array, "batch time features"], counted: Array | None = None
+    ) -> Array:
+        """No recording affects another, so `counted` changes no output."""
         if self.use_running_average:
             return _affine(x, self.mean[...], self.inverse_deviation(), 0.0)
         mean = x.mean(1, jnp.float32, keepdims=True)

@@ -4,20 +4,18 @@ import jax
 from flax import nnx
 from jaxtyping import Array, PRNGKeyArray
 
-from simid_jax.models.initialisers import kaiming_fan_out
-from simid_jax.models.layers import Conv, ConvNorm
-from simid_jax.models.normalisation import BatchNorm
-from simid_jax.models.pooling import max_pool
-
-VGG16 = (2, 2, 3, 3, 3)
-VGG19 = (2, 2, 4, 4, 4)
-_VGG_WIDTHS = (64, 128, 256, 512, 512)
+from simid_jax.models.layers.basic import Conv, ConvNorm
+from simid_jax.models.layers.initialisers import kaiming_fan_out
+from simid_jax.models.layers.normalisation import BatchNorm
+from simid_jax.models.layers.pooling import max_pool
 
 
 class Baseline(nnx.Module):
-    def __init__(self, *, rngs: nnx.Rngs) -> None:
-        self.first = Conv(3, 32, (3, 3), bias=True, rngs=rngs)
-        self.second = Conv(32, 64, (3, 3), bias=True, rngs=rngs)
+    """Two convolutions, each followed by pooling and ReLU."""
+
+    def __init__(self, widths: tuple[int, int], *, rngs: nnx.Rngs) -> None:
+        self.first = Conv(3, widths[0], (3, 3), bias=True, rngs=rngs)
+        self.second = Conv(widths[0], widths[1], (3, 3), bias=True, rngs=rngs)
 
     def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
         for conv in (self.first, self.second):
@@ -28,10 +26,10 @@ class Baseline(nnx.Module):
 class VGG(nnx.Module):
     """Simonyan and Zisserman, 2015. `depths` counts the convolutions before each pooling."""
 
-    def __init__(self, depths: tuple[int, ...], *, rngs: nnx.Rngs) -> None:
+    def __init__(self, depths: tuple[int, ...], widths: tuple[int, ...], *, rngs: nnx.Rngs) -> None:
         inputs = 3
         self.stages: nnx.List[nnx.List[ConvNorm]] = nnx.List()
-        for depth, width in zip(depths, _VGG_WIDTHS, strict=True):
+        for depth, width in zip(depths, widths, strict=True):
             self.stages.append(nnx.List())
             for _ in range(depth):
                 conv = Conv(inputs, width, (3, 3), bias=True, init=kaiming_fan_out, rngs=rngs)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from simid_jax.models.convolution import pad_axis
+from simid_jax.models.layers.convolution import pad_axis
 
 
 def max_pool(x: Float[Array, "batch *space channels"], size: int, stride: int) -> Array:
@@ -19,6 +19,7 @@ def max_pool(x: Float[Array, "batch *space channels"], size: int, stride: int) -
 
 
 def average_pool(x: Float[Array, "batch *space channels"], size: int) -> Array:
+    """Means of blocks that do not overlap. A remainder is dropped."""
     for axis in range(1, x.ndim - 1):
         x = _in_blocks(x, axis, x.shape[axis] // size, size).mean(axis + 1)
     return x

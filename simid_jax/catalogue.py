@@ -1,0 +1,198 @@
+"""The one place that turns names into encoders, scorers and methods, and those into a model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from flax import nnx
+
+from simid_jax import settings
+from simid_jax.errors import InputError
+from simid_jax.methods.base import Method
+from simid_jax.methods.config import ModelConfig, Shapes
+from simid_jax.methods.cosine_softmax import CosineSoftmax
+from simid_jax.methods.prototypical import Prototypical
+from simid_jax.methods.recipe import Recipe
+from simid_jax.methods.relation import Relation
+from simid_jax.methods.siamese import Siamese
+from simid_jax.methods.siamese_heatmap import SiameseHeatmap
+from simid_jax.methods.wiai_id import WiAiID
+from simid_jax.methods.widff_id import WiDFFID
+from simid_jax.methods.widual import WiDual
+from simid_jax.models import relation, scorers
+from simid_jax.models.encoders import (
+    conventional,
+    densenet,
+    packet_mlp,
+    resnet,
+    signature,
+    two_stream,
+)
+from simid_jax.models.encoders.base import trait
+from simid_jax.parts import Part
+from simid_jax.registry import Preset, Registry
+
+METHODS = Registry(
+    "method",
+    Method,
+    {
+        "prototypical": Prototypical,
+        "siamese": Siamese,
+        "relation": Relation,
+        "widff_id": WiDFFID,
+        "wiai_id": WiAiID,
+        "widual": WiDual,
+        "siamese_heatmap": SiameseHeatmap,
+        "cosine_softmax": CosineSoftmax,
+    },
+    positional=3,
+    offered=("rngs",),
+)
+"""Each is called as `Method(encoder, scorer, config, rngs=rngs, **settings)`."""
+
+SERIES_ENCODERS = Registry(
+    "encoder",
+    nnx.Module,
+    {
+        "se_resnet10": resnet.ResNet,
+        "se_resnet18": Preset(resnet.ResNet, resnet.SE_RESNET18),
+        "resnet10": Preset(resnet.ResNet, resnet.RESNET10),
+        "densenet121": densenet.DenseNet,
+        "two_stream": two_stream.TwoStream,
+        "multi_scale_cnn": conventional.MultiScaleCNN,
+        "dual_attention": conventional.DualAttention,
+        "packet_mlp": packet_mlp.PacketMLP,
+    },
+    positional=1,
+    offered=("rngs",),
+)
+"""Each is called as `Encoder(channels, rngs=rngs, **settings)`."""
+
+PICTURE_ENCODERS = Registry(
+    "encoder",
+    nnx.Module,
+    {
+        "baseline": Preset(signature.BaselineSignature, signature.BASELINE_WITHOUT_DROPOUT),
+        "baseline_dropout": signature.BaselineSignature,
+        "vgg16": signature.VGGSignature,
+        "vgg19": Preset(signature.VGGSignature, signature.VGG19),
+        "densenet121": signature.DenseNetSignature,
+        "efficientnet_b0": signature.EfficientNetSignature,
+        "mobilenet_v3": signature.MobileNetSignature,
+    },
+    positional=1,
+    offered=("rngs",),
+)
+"""For methods that take pictures. A name may be in both registries of encoders."""
+
+SCORERS = Registry(
+    "scorer",
+    scorers.Scorer,
+    {
+        "l2": scorers.L2,
+        "sim": scorers.Sim,
+        "sim_released": scorers.ReleasedSim,
+        "cosine": scorers.Cosine,
+        "mean_distance": scorers.MeanDistance,
+        "relation": relation.RelationScorer,
+    },
+    offered=("features", "rngs"),
+)
+"""Each is called as `Scorer(features=features, rngs=rngs, **settings)`, less what it does not take."""
+
+_NOMINAL_FEATURES = 512
+
+
+def encoders_for(method: Part) -> Registry:
+    """The registry in which a method's encoder is looked up."""
+    return PICTURE_ENCODERS if method.kind.takes_pictures else SERIES_ENCODERS
+
+
+def can_take_pictures(encoder: str | type) -> bool:
+    """Whether a name or a class stands for an encoder of pictures, among others perhaps."""
+    if isinstance(encoder, str) and ":" not in encoder:
+        return PICTURE_ENCODERS.has(encoder)
+    return trait(PICTURE_ENCODERS.part(encoder).kind, "input_kind") == "picture"
+
+
+def has_weights(scorer: Part) -> bool:
+    """Whether a scorer holds anything that training would have to set."""
+    abstract = _abstract(lambda: scorer.create(features=_NOMINAL_FEATURES, rngs=nnx.Rngs(0)))
+    return bool(jax.tree.leaves(nnx.state(abstract, nnx.Param, nnx.BatchStat)))
+
+
+def check_compatible(method: Part, encoder: Part, scorer: Part) -> None:
+    """Refuses parts that cannot work together, by what they say of themselves."""
+    method_flag, encoder_flag = f"--method={method.name}", f"--encoder={encoder.name}"
+    scorer_flag = f"--scorer={scorer.name}"
+    if (trait(encoder.kind, "input_kind") == "picture") != method.kind.takes_pictures:
+        given = "pictures" if method.kind.takes_pictures else "time series"
+        raise InputError(
+            f"{method_flag} gives its encoder {given}, which are not the `input_kind` of {encoder_flag}"
+        )
+    if method.kind.compares_feature_maps and not hasattr(encoder.kind, "feature_map"):
+        raise InputError(f"{method_flag} needs a `feature_map`, and {encoder_flag} has none")
+    if method.kind.compares_feature_maps != scorer.kind.compares_feature_maps:
+        raise InputError(
+            f"{scorer_flag} does not apply to {method_flag}: only one compares feature maps"
+        )
+    if has_weights(scorer):
+        if not method.kind.trains_scorer:
+            raise InputError(
+                f"{scorer_flag} does not apply to {method_flag}, which would not train it"
+            )
+        if not trait(encoder.kind, "wholly_learned"):
+            raise InputError(
+                f"{encoder_flag} is not wholly learned, so it takes only a scorer without weights, "
+                "such as --scorer=l2"
+            )
+
+
+def model_config(
+    method: str | type, encoder: str | type, scorer: str | type | None = None, *, shapes: Shapes
+) -> ModelConfig:
+    """Parts with their default settings. The default scorer is that of the method's first recipe."""
+    chosen = METHODS.part(method)
+    parts = (
+        chosen,
+        encoders_for(chosen).part(encoder),
+        SCORERS.part(scorer or next(iter(chosen.kind.recipes.values())).scorer),
+    )
+    check_compatible(*parts)
+    return ModelConfig(*parts, shapes)
+
+
+def model_config_from_json(stored: Mapping[str, Any]) -> ModelConfig:
+    """The inverse of `ModelConfig.to_json`. It ignores other keys, and imports nothing."""
+    method = METHODS.from_json(stored.get("method"))
+    return ModelConfig(
+        method=method,
+        encoder=encoders_for(method).from_json(stored.get("encoder")),
+        scorer=SCORERS.from_json(stored.get("scorer")),
+        shapes=settings.from_json(Shapes, stored.get("shapes"), "shapes"),
+    )
+
+
+def build(config: ModelConfig, recipe: Recipe | None = None) -> Method:
+    """A model with fresh weights: those that the recipe starts from, or else those of seed 0."""
+    rngs, method = nnx.Rngs(recipe.seed if recipe else 0), config.method.kind
+    channels = method.input_shape(config.shapes)[-1]
+    encoder = method.adapt(config.encoder.create(channels, rngs=rngs), config, rngs)
+    # Finding the features traces a user's encoder, which most scorers can spare it.
+    features = method.features_of(encoder, config) if config.scorer.takes("features") else None
+    scorer = config.scorer.create(features=features, rngs=rngs)
+    if recipe and recipe.scorer_starts_as_distance:
+        scorer.start_as_distance()
+    return config.method.create(encoder, scorer, config, rngs=rngs)
+
+
+def abstract_model(config: ModelConfig) -> Method:
+    """The model with shapes in place of weights, for `with_weights` to fill."""
+    return _abstract(lambda: build(config))
+
+
+def _abstract(create: Any) -> Any:
+    try:
+        return nnx.eval_shape(create)
+    except jax.errors.JAXTypeError:  # A user's `__init__` may need the value of an array.
+        return create()

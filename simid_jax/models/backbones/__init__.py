@@ -1,0 +1,1 @@
+"""Published image networks, up to their last feature map."""

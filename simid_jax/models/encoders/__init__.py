@@ -1,0 +1,1 @@
+"""Networks that turn a batch of windows into embeddings, each beside its frozen config."""

@@ -1,0 +1,114 @@
+"""Our default encoder for Wi-PER81, where people stand still and each packet is a snapshot."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from simid_jax.models.bounds import bounded
+from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.layers.basic import Dense, global_mean, unit_length
+from simid_jax.models.layers.statistics import (
+    WhitenedMean,
+    principal_axes,
+    split_gain,
+    within_cells,
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class PacketMLPConfig:
+    """The features of a packet, the network on them, and their whitened mean."""
+
+    phase_lags: tuple[int, ...] = bounded((1, 4, 12), least=1)
+    """How many subcarriers apart the phase turns are taken."""
+    gain_floor: float = bounded(0.05, least=0, most=1)
+    """The least gain of a packet, as a share of the window's mean gain."""
+    width: int = bounded(256, least=1)
+    network_features: int = bounded(128, least=1)
+    linear_ridge: float = bounded(0.1, least=0)
+    linear_weight: float = bounded(1.5, least=0)
+    """The length of the whitened mean, beside the network's 1."""
+    training_packets: int = bounded(16, least=1)
+    """How many packets of a window the network sees in a training step."""
+    augment: bool = True
+    """Whether training shifts each window as a change of stance would."""
+
+
+_DEFAULT = PacketMLPConfig()
+
+
+def packet_features(
+    x: Float[Array, "batch packets real_imaginary"], config: PacketMLPConfig
+) -> Array:
+    """Relative amplitudes, log gain, and the phase turns between subcarriers some way apart.
+
+    Each packet arrives with a random common phase, which the turns do not depend on.
+    """
+    real, imaginary = jnp.split(x, 2, axis=-1)
+    amplitude = jnp.sqrt(real**2 + imaginary**2 + 1e-12)
+    cosine, sine = real / amplitude, imaginary / amplitude
+    parts = [split_gain(amplitude, config.gain_floor)]
+    for lag in config.phase_lags:
+        parts.append(cosine[..., lag:] * cosine[..., :-lag] + sine[..., lag:] * sine[..., :-lag])
+        parts.append(sine[..., lag:] * cosine[..., :-lag] - cosine[..., lag:] * sine[..., :-lag])
+    return jnp.concatenate(parts, axis=-1)
+
+
+class PacketMLP(Encoder):
+    """Two layers on each packet, averaged over the window, beside the features' whitened mean.
+
+    The network separates the people it was trained on. The linear part carries over to new ones.
+    """
+
+    input_kind = "complex"
+    wholly_learned = False
+
+    def __init__(
+        self, channels: int, config: PacketMLPConfig = _DEFAULT, *, rngs: nnx.Rngs
+    ) -> None:
+        self.config = config
+        packet = jax.ShapeDtypeStruct((1, 1, channels), jnp.float32)
+        inputs = jax.eval_shape(lambda x: packet_features(x, config), packet).shape[-1]
+        self.linear = WhitenedMean(inputs, config.linear_ridge)
+        self.deviation = nnx.BatchStat(jnp.ones(inputs))
+        self.drift = nnx.BatchStat(jnp.zeros((inputs, inputs)))
+        self.first = Dense(inputs, config.width, rngs=rngs)
+        self.second = Dense(config.width, config.width, rngs=rngs)
+        self.projection = Dense(config.width, config.network_features, bias=False, rngs=rngs)
+        self.learned_features = config.network_features
+        self.features = config.network_features + inputs
+
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
+        nnx.jit(PacketMLP._fit)(self, x, jnp.asarray(cells))
+
+    def _fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
+        self.deviation[...] = packet_features(x, self.config).std((0, 1)) + 1e-6
+        features, used = self._standardised(x), jnp.ones(len(x), bool)
+        self.linear.fit(features, cells, used)
+        variances, directions = principal_axes(within_cells(features.mean(1), cells, used))
+        self.drift[...] = (directions * jnp.sqrt(variances)).T
+
+    def _standardised(self, x: Array) -> Array:
+        return packet_features(x, self.config) / self.deviation[...]
+
+    def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
+        """With a key, it sees a few of the packets, all shifted as a change of stance would."""
+        offset = self.linear.centre[...][None, None]
+        if key is not None:
+            packets_key, drift_key = jax.random.split(key)
+            count = self.config.training_packets
+            x = x[:, jax.random.randint(packets_key, (count,), 0, x.shape[1])]
+            if self.config.augment:
+                offset += jax.random.normal(drift_key, (len(x), 1, offset.size)) @ self.drift[...]
+        hidden = jax.nn.relu(self.first(self._standardised(x) - offset))
+        return unit_length(self.projection(global_mean(jax.nn.relu(self.second(hidden)))))
+
+    def __call__(
+        self, x: Float[Array, "batch packets real_imaginary"], key: PRNGKeyArray | None = None
+    ) -> Float[Array, "batch features"]:
+        linear = self.config.linear_weight * unit_length(self.linear(self._standardised(x)))
+        return jnp.concatenate([self.learned(x), linear], axis=-1)

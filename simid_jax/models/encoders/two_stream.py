@@ -1,0 +1,162 @@
+"""Our default encoder for actions. It treats a recording's static and moving parts apart."""
+
+import dataclasses
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from simid_jax.models.bounds import TINY, bounded
+from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
+from simid_jax.models.layers.basic import Dense, unit_length
+from simid_jax.models.layers.statistics import LogCovariance, WhitenedMean, split_gain
+from simid_jax.models.layers.weighting import choose_weights, held_out_half
+
+
+@dataclasses.dataclass(frozen=True)
+class TwoStreamConfig:
+    """The three parts of the embedding, and how each is fitted or trained."""
+
+    parts: tuple[Literal["mean", "covariance", "network"], ...] = bounded(
+        ("mean", "covariance", "network"), fewest=1
+    )
+    """Those that the embedding holds. Leaving one out changes nothing about the others."""
+    gain_floor: float = bounded(0.05, least=0, most=1)
+    """The least gain of a packet, as a share of the window's mean gain."""
+    plain_ridge: float = bounded(1e4, least=0)
+    """Of the plain mean's whitening. So large a ridge only sets the scale."""
+    static_ridge: float = bounded(0.03, least=0)
+    """Of the whitened mean, as a share of the mean variance."""
+    covariance_directions: int = bounded(32, least=1)
+    covariance_ridge: float = bounded(1e-4, least=0)
+    covariance_floor: float = bounded(1e-3, least=0)
+    """Added to the covariance's diagonal before the logarithm."""
+    covariance_weight: float = bounded(1.5, least=TINY)
+    """Its weight beside the mean's 1, unless held-out takes ask for less."""
+    widths: tuple[int, ...] = bounded((64, 64, 128), least=1, fewest=1)
+    """Of the SE-ResNet's stages."""
+    network_features: int = bounded(128, least=1)
+    static_share: float = bounded(0.3, least=0)
+    """How much of the static part the network sees beside the moving part."""
+    training_radius: float = bounded(2.0, least=TINY)
+    """The length of the network's embedding in the loss."""
+    augment: bool = True
+    """Whether the network trains on episodes as if in other rooms."""
+
+
+_DEFAULT = TwoStreamConfig()
+
+
+def _weightings(covariance_weight: float) -> Float[np.ndarray, "candidates 3"]:
+    """Of the plain mean, the whitened mean and the covariance. (1, 0, 0) is the static control."""
+    candidates = [
+        (*means, share * covariance_weight)
+        for share in (1, 0.5, 0.25, 0)
+        for means in ((0, 1), (0.7, 0.7), (1, 0))
+    ]
+    return np.array(candidates, np.float32)
+
+
+def as_in_another_room(x: Float[Array, "batch time channels"], key: PRNGKeyArray) -> Array:
+    """One sign, channel direction and channel rotation for the batch, and a time shift for each.
+
+    Which subcarriers a movement strengthens depends on the room and the antennas, not the person.
+    """
+    sign_key, flip_key, rotation_key, time_key = jax.random.split(key, 4)
+    batch, length, channels = x.shape
+    x = jnp.where(jax.random.bernoulli(flip_key), x[..., ::-1], x)
+    x = jnp.roll(x, jax.random.randint(rotation_key, (), 0, channels), axis=-1)
+    times = (jax.random.randint(time_key, (batch, 1), 0, length) + jnp.arange(length)) % length
+    return jax.random.rademacher(sign_key, (), x.dtype) * jax.vmap(lambda one, at: one[at])(
+        x, times
+    )
+
+
+class TwoStream(Encoder):
+    """The static part's mean, the moving part's log-covariance, and a small SE-ResNet.
+
+    The parts are weighted by how they do on held-out training takes, down to the plain mean alone.
+    The network's share has a bounded length and shrinks with the covariance's. It decides close
+    calls, and cannot overturn a clear answer from the statistics, however much it overfits.
+    """
+
+    wholly_learned = False
+
+    def __init__(
+        self, channels: int, config: TwoStreamConfig = _DEFAULT, *, rngs: nnx.Rngs
+    ) -> None:
+        self.config, self.learned_features = config, config.network_features
+        self.plain = WhitenedMean(channels, config.plain_ridge)
+        self.weights = nnx.BatchStat(jax.device_put(_weightings(config.covariance_weight)[0]))
+        self.static = WhitenedMean(channels + 1, config.static_ridge)
+        self.covariance = LogCovariance(
+            channels, config.covariance_directions, config.covariance_floor, config.covariance_ridge
+        )
+        resnet = ResNetConfig(widths=config.widths)
+        self.network = ResNet(channels, resnet, rngs=rngs)
+        self.projection = Dense(self.network.features, self.learned_features, bias=False, rngs=rngs)
+        sizes = {
+            "mean": self.plain.features + self.static.features,
+            "covariance": self.covariance.features,
+            "network": self.learned_features,
+        }
+        self.features = sum(size for part, size in sizes.items() if part in config.parts)
+
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
+        held_out = held_out_half(cells)
+
+        def fitted_to(used: np.ndarray) -> tuple[Array, ...]:
+            return nnx.jit(TwoStream._fitted_statistics)(self, x, *jax.device_put((cells, used)))
+
+        parts = fitted_to(~held_out)
+        held_parts = [np.asarray(part)[held_out] for part in parts]
+        candidates = _weightings(self.config.covariance_weight)
+        weights = choose_weights(held_parts, cells[held_out], groups[held_out], candidates)
+        fitted_to(np.ones(len(cells), bool))
+        self.weights[...] = jax.device_put(weights)
+
+    def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> tuple[Array, ...]:
+        self.plain.fit(x, cells, used)
+        self.static.fit(self._split_gain(x), cells, used)
+        self.covariance.fit(self._static_and_moving(x)[1], cells, used)
+        return self._statistics(x)
+
+    def _statistics(self, x: Array) -> tuple[Array, ...]:
+        moving = self._static_and_moving(x)[1]
+        return self.plain(x), self.static(self._split_gain(x)), self.covariance(moving)
+
+    def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
+        static, moving = self._static_and_moving(x)
+        x = moving + self.config.static_share * (static - self.static.centre[...][:-1])
+        x = x.astype(self.projection.compute_dtype)
+        if key is not None and self.config.augment:
+            x = as_in_another_room(x, key)
+        return self.config.training_radius * unit_length(self.projection(self.network(x)))
+
+    def __call__(
+        self, x: Float[Array, "batch time channels"], key: PRNGKeyArray | None = None
+    ) -> Float[Array, "batch features"]:
+        config, weights = self.config, self.weights[...]
+        plain, static, covariance = (
+            weights[index] * part for index, part in enumerate(self._statistics(x))
+        )
+        share = weights[-1] / (config.covariance_weight * config.training_radius)
+        parts = {
+            "mean": [plain, static],
+            "covariance": [covariance],
+            "network": [share * self.learned(x, key)],
+        }
+        kept = [array for part in parts if part in config.parts for array in parts[part]]
+        return jnp.concatenate(kept, axis=-1)
+
+    def _split_gain(self, x: Array) -> Array:
+        return split_gain(x, self.config.gain_floor)
+
+    def _static_and_moving(self, x: Array) -> tuple[Array, Array]:
+        relative = self._split_gain(x)[..., :-1]
+        static = relative.mean(1, keepdims=True)
+        return static, relative - static

@@ -1,0 +1,1 @@
+"""What encoders and scorers are built from: layers, and summaries with a closed form."""
