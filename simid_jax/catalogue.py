@@ -175,12 +175,16 @@ def model_config_from_json(stored: Mapping[str, Any]) -> ModelConfig:
 
 def build(config: ModelConfig, recipe: Recipe | None = None) -> Method:
     """A model with fresh weights: those that the recipe starts from, or else those of seed 0."""
-    rngs, method = nnx.Rngs(recipe.seed if recipe else 0), config.method.kind
+    rngs = nnx.Rngs(jax.random.key(recipe.seed if recipe else 0))  # The seed may be traced.
+    method = config.method.kind
     channels = method.input_shape(config.shapes)[-1]
-    encoder = method.adapt(config.encoder.create(channels, rngs=rngs), config, rngs)
+    encoder = config.encoder.create(channels, rngs=rngs)
+    _settle_modes(encoder)
+    encoder = method.adapt(encoder, config, rngs)
     # Finding the features traces a user's encoder, which most scorers can spare it.
     features = method.features_of(encoder, config) if config.scorer.takes("features") else None
     scorer = config.scorer.create(features=features, rngs=rngs)
+    _settle_modes(scorer)
     if recipe and recipe.scorer_starts_as_distance:
         scorer.start_as_distance()
     return config.method.create(encoder, scorer, config, rngs=rngs)
@@ -189,6 +193,12 @@ def build(config: ModelConfig, recipe: Recipe | None = None) -> Method:
 def abstract_model(config: ModelConfig) -> Method:
     """The model with shapes in place of weights, for `with_weights` to fill."""
     return _abstract(lambda: build(config))
+
+
+def _settle_modes(module: nnx.Module) -> None:
+    """Stock attention cannot be called until it is told whether to drop out and to decode."""
+    module.train()
+    module.set_attributes(nnx.MultiHeadAttention, decode=False, raise_if_not_found=False)
 
 
 def _abstract(create: Any) -> Any:

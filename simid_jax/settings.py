@@ -50,7 +50,7 @@ def from_json(kind: type[Config], stored: Any, section: str) -> Config:
 
 def flatten(config: Any) -> dict[str, Any]:
     """Every setting by its path, as in `{"sampling.shots": 4}`, with values as JSON has them."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in to_json(config).items():
         if dataclasses.is_dataclass(inner := getattr(config, name)):
             flat |= {f"{name}.{path}": setting for path, setting in flatten(inner).items()}

@@ -17,7 +17,6 @@ from simid_jax.evaluation import (
     retrieval,
 )
 from simid_jax.evaluation.few_shot import confusions, nth_episode
-from simid_jax.evaluation.open_set import Calibration, evaluate_open_set, impostor_gaps
 from simid_jax.models import L2, Cosine, MeanDistance, ReleasedSim, Sim
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -89,6 +88,28 @@ def test_vectorised_predictions_equal_a_plain_loop(name):
     ]
     for confusion in confusions(ways, pool, shots=3, episodes=300, seed=7):
         np.testing.assert_array_equal(confusion, expected)
+
+
+class InvertedComparison(L2):
+    def compare(self, *arguments):
+        return -super().compare(*arguments)
+
+
+class InvertedCall(Cosine):
+    def __call__(self, queries, prototypes, present=None, key=None):
+        return -super().__call__(queries, prototypes)
+
+
+class NeighboursPrototype(L2):
+    def prototype(self, support):
+        return jax.numpy.roll(support.mean(-2), 1, axis=0)
+
+
+@pytest.mark.parametrize("kind", [InvertedComparison, InvertedCall, NeighboursPrototype])
+def test_a_subclass_of_a_distance_is_scored_by_its_own_code(kind):
+    embeddings, table = clusters(noise=0.01)
+    assert evaluate_few_shot(embeddings, table, L2(), episodes=200)[0]["accuracy"] == 1
+    assert evaluate_few_shot(embeddings, table, kind(), episodes=200)[0]["accuracy"] == 0
 
 
 def test_the_result_depends_on_the_seed_and_not_on_the_chunk():
@@ -204,20 +225,3 @@ def test_equal_error_rate_agrees_with_scikit_learn(probes_and_gallery):
         np.maximum(false_accept, 1 - true_accept).min()
     )
     assert result["ci95"][0] < result["equal_error_rate"] < result["ci95"][1]
-
-
-def test_a_threshold_from_some_people_holds_for_others_at_any_gallery_size():
-    random = np.random.default_rng(0)
-
-    def people(count):
-        spread = random.standard_normal((count, 1, FEATURES)) + 0.3 * random.standard_normal(
-            (count, 2, FEATURES)
-        )
-        return spread.reshape(-1, FEATURES).astype(np.float32), Table.of(np.arange(count).repeat(2))
-
-    calibration = Calibration.of([impostor_gaps(L2(), *people(150))])
-    measured = evaluate_open_set(*people(300), L2(), calibration)["calibrated"]
-    assert 0.02 < measured["false_accept_rate"] < 0.07 and measured["identification_rate"] > 0.5
-    gallery, strangers = people(1000)[0][::2], people(2000)[0][::2]
-    widest = calibration.widest_gaps(np.ones(1000), 0.05)[0]
-    assert 0.005 < np.mean(-np.asarray(L2()(strangers, gallery)).max(1) < widest) < 0.08

@@ -8,23 +8,23 @@ import pytest
 from flax import nnx
 
 from simid_jax import devices
+from simid_jax.catalogue import METHODS, build
 from simid_jax.data import EpisodePool, Table
 from simid_jax.evaluation import fine_tuning, open_set, predictors
 from simid_jax.evaluation.embedding import embed_batch, for_evaluation
 from simid_jax.evaluation.few_shot import count_predictions
-from simid_jax.methods import ModelConfig, build
 from simid_jax.methods.classifier import Head
-from simid_jax.options import METHODS, TrainOptions
-from simid_jax.training import choose_recipe
+from simid_jax.options import TrainOptions
+from simid_jax.training import fit_to_data, plan_training
 from simid_jax.training.step import Step
 from simid_jax.training.trainer import choose_placement
 
 TABLE = Table.of(np.arange(10).repeat(20))
 NUMBER = np.int32(0)
-CASES = [TrainOptions(method=method) for method in METHODS] + [
-    TrainOptions("paper"),
-    TrainOptions("released", encoder="resnet10"),
-    TrainOptions("paper", "siamese_heatmap", "mobilenet_v3"),
+CASES = [TrainOptions(method=method) for method in METHODS.built_in] + [
+    TrainOptions(recipe="paper"),
+    TrainOptions(recipe="released", encoder="resnet10"),
+    TrainOptions(recipe="paper", method="siamese_heatmap", encoder="mobilenet_v3"),
 ]
 
 
@@ -36,12 +36,10 @@ def assert_lowers(program, *arguments, platforms=("tpu", "cuda")):
 
 @pytest.mark.parametrize("options", CASES, ids=lambda o: "-".join(map(str, o.given().values())))
 def test_training_embedding_and_episodes(options):
-    recipe = choose_recipe(TrainOptions(**options.given(), precision="bfloat16"))
-    shape = (100, 104) if "heatmap" in recipe.method or "packet" in recipe.encoder else (126, 270)
-    full_length = 1000 if recipe.name != "fast" and shape[0] == 126 else None
-    model = build(
-        ModelConfig(recipe.method, recipe.encoder, shape[1], recipe.scorer, 10, 1, full_length, 8)
-    )
+    plan = plan_training(TrainOptions(**options.given(), precision="bfloat16"))
+    shape, full_length = ((126, 270), 1000) if plan.input_kind == "amplitude" else ((100, 104), 100)
+    config, recipe = fit_to_data(plan, TABLE, shape, full_length=full_length, step=8)
+    model = build(config, recipe)
     data = jax.ShapeDtypeStruct((len(TABLE), *shape), np.float32, sharding=devices.divided())
     for platform, name in (("tpu", "tpu"), ("cuda", "gpu")):
         step = Step(model, recipe, TABLE, devices.mesh(), name)
@@ -51,7 +49,7 @@ def test_training_embedding_and_episodes(options):
 
     pool, embeddings = (
         EpisodePool.of(TABLE, 2),
-        np.zeros((len(TABLE), model.encoder.features), np.float32),
+        np.zeros((len(TABLE), model.features), np.float32),
     )
     score = predictors.from_embeddings(model.scorer, embeddings, pool).score
     count = functools.partial(
@@ -69,10 +67,9 @@ def test_fine_tuning():
 
 
 def test_sharded_data_is_never_gathered_onto_one_device():
-    recipe = choose_recipe(TrainOptions(train_ways=4, train_shots=1, queries=4))
-    step = Step(
-        build(ModelConfig("prototypical", "two_stream", 90)), recipe, TABLE, devices.mesh(), "cpu"
-    )
+    plan = plan_training(TrainOptions(train_ways=4, train_shots=1, queries=4))
+    config, recipe = fit_to_data(plan, TABLE, (32, 90))
+    step = Step(build(config, recipe), recipe, TABLE, devices.mesh(), "cpu")
     data = jax.ShapeDtypeStruct((100_000, 32, 90), np.float32, sharding=devices.divided())
     program = jax.jit(step.many).lower(
         jax.eval_shape(step.initial_state), data, NUMBER, NUMBER, NUMBER

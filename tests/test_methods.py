@@ -6,17 +6,15 @@ import optax
 import pytest
 from conftest import SMALL
 from etils import epath
-from flax import nnx
-from simid_jax.training.recipes import fit_to_data
 
 from simid_jax import InputError, runs
+from simid_jax.catalogue import build, model_config
 from simid_jax.data import Table
-from simid_jax.deploy.run_folder import weights_of
-from simid_jax.methods import ModelConfig, Sampling, build
+from simid_jax.methods import Sampling, Shapes, weights_of
 from simid_jax.methods.siamese_heatmap import pair_loss
-from simid_jax.models import SignatureNetwork
+from simid_jax.models import SignatureConfig, SignatureNetwork
 from simid_jax.options import EvaluationOptions, RuntimeOptions, TrainOptions
-from simid_jax.training import Trainer, choose_recipe, loop
+from simid_jax.training import SourceDefaults, Trainer, fit_to_data, loop, plan_training
 from simid_jax.training.log import read_history
 from simid_jax.training.optimisers import optimiser, schedule
 
@@ -45,27 +43,39 @@ def test_every_method_learns_on_simulated_data(small_data, tmp_path, options):
     assert results["few_shot"][0]["accuracy"] > 2 * results["few_shot"][0]["chance"]
 
 
+class Thumbnail(SignatureNetwork):
+    def __init__(self, channels, *, rngs):
+        config = SignatureConfig(dropout=0.0)
+        super().__init__(lambda x, key: x[:, ::8, ::8] - 0.5, (16, 22, 3), config, rngs=rngs)
+
+
+def trainer_for(signals, table, changes=None, **flags):
+    plan = plan_training(TrainOptions(**flags), {"recipe": changes or {}})
+    config, recipe = fit_to_data(plan, table, signals.shape[1:])
+    return Trainer(build(config, recipe), recipe, signals, table)
+
+
 def test_the_heatmap_method_learns():
     random, person = np.random.default_rng(0), np.arange(3).repeat(6)
     windows = random.random((3, 1, 52), np.float32)[person] + random.random(
         (18, 100, 52), np.float32
     )
-    recipe = choose_recipe(TrainOptions(method="siamese_heatmap", steps=300, batch_size=4))
-    model = build(ModelConfig("siamese_heatmap", "baseline", 52, people=3))
-    model.encoder = SignatureNetwork(
-        lambda x, key: x[:, ::8, ::8] - 0.5, (16, 22, 3), 0, rngs=nnx.Rngs(0)
+    trainer = trainer_for(
+        windows,
+        Table.of(person),
+        method="siamese_heatmap",
+        encoder=Thumbnail,
+        steps=300,
+        batch_size=4,
     )
-    trainer = Trainer(model, recipe, windows, Table.of(person))
     first, _, last = (trainer.advance(steps) for steps in (10, 270, 20))
     assert last < first / 2
 
 
 def test_the_best_validation_checkpoint_is_kept(small_data, tmp_path):
     train = small_data.load(small_data.split.train, "training")
-    recipe = choose_recipe(TrainOptions(method="wiai_id", steps=6, batch_size=4))
-    model = build(ModelConfig("wiai_id", "multi_scale_cnn", 90, people=12, actions=2))
-    trainer = Trainer(
-        model, dataclasses.replace(recipe, validate_every=2), train.signals, train.table
+    trainer = trainer_for(
+        train.signals, train.table, {"validate_every": 2}, method="wiai_id", steps=6, batch_size=4
     )
     seen = []
 
@@ -97,7 +107,7 @@ def test_the_default_keeps_up_with_a_static_control_that_is_nearly_perfect(small
 
 def test_siamese_pairs_share_an_action_and_half_share_a_person(small_data):
     table = small_data.split.train
-    sample = build(ModelConfig("siamese", "multi_scale_cnn", 3)).sampler(
+    sample = build(model_config("siamese", "multi_scale_cnn", shapes=Shapes(3))).sampler(
         table, Sampling(batch_size=256)
     )
     rows, different = jax.jit(sample)(jax.random.key(0))
@@ -109,23 +119,26 @@ def test_siamese_pairs_share_an_action_and_half_share_a_person(small_data):
 def test_equation_four():
     cosines, same = np.float32([0.9, 0.4, -0.5]), np.array([True, False, False])
     assert pair_loss(cosines, same) == pytest.approx((0.1 + 0.4 + 0) / 3)
+    assert pair_loss(cosines, same, margin=0.3) == pytest.approx((0.1 + 0.1 + 0) / 3)
 
 
-def test_the_paper_recipe_and_its_decay_on_cacp():
-    plain, cacp = (choose_recipe(TrainOptions("paper"), "xrf55", p) for p in ("cp", "cacp"))
-    assert (plain.steps, plain.scorer, plain.sampling.shots, plain.sampling.queries) == (
-        20_000,
-        "sim",
-        4,
-        128,
-    )
+def test_the_paper_recipe_and_a_source_that_asks_for_decay():
+    source = SourceDefaults(recipe_changes={("prototypical", "paper"): {"decay_every": 100}})
+    plan = plan_training(TrainOptions(recipe="paper"))
+    plain, cacp = plan.recipe, plan_training(TrainOptions(recipe="paper"), source=source).recipe
+    assert (plain.steps, plan.scorer.name) == (20_000, "sim")
+    assert (plain.sampling.shots, plain.sampling.queries) == (4, 128)
+    assert plan_training(TrainOptions(), source=source).recipe.decay_every is None
     assert schedule(plain)(19_999) == 0.1
     assert [schedule(cacp)(step) for step in (99, 100, 19_999)] == pytest.approx([0.1, 0.08, 1e-6])
 
 
 def test_the_released_recipe_never_zeroes_its_gradients():
     params = {"encoder": np.float32([1.0])}
-    released, adam = optimiser(choose_recipe(TrainOptions("released"))), optax.adam(0.1)
+    released, adam = (
+        optimiser(plan_training(TrainOptions(recipe="released")).recipe),
+        optax.adam(0.1),
+    )
     ours, theirs, total = released.init(params), adam.init(params), 0
     for gradient in np.float32([[3], [-1], [-4]]):
         total = total + gradient
@@ -136,13 +149,26 @@ def test_the_released_recipe_never_zeroes_its_gradients():
 
 def test_defaults_are_lowered_aloud_and_requests_are_refused(small_data, caplog):
     def fitted(**flags):
-        options = TrainOptions("paper", **flags)
-        return fit_to_data(choose_recipe(options), options, small_data.split.train).sampling
+        plan = plan_training(TrainOptions(recipe="paper", **flags))
+        return fit_to_data(plan, small_data.split.train, (64, 90))[1].sampling
 
     with caplog.at_level("INFO", "simid_jax"):
         assert dataclasses.astuple(fitted())[:3] == (4, None, 24)
-    assert "--queries=24" in caplog.text
+    assert "queries=24" in caplog.text
     with pytest.raises(InputError, match="person 1's 6 recordings of action 1"):
         fitted(train_shots=6)
-    with pytest.raises(InputError, match="--queries=25"):
+    with pytest.raises(InputError, match="queries=25"):
         fitted(queries=25)
+
+
+def test_only_groups_with_fewer_people_make_padded_episodes(small_data):
+    model = build(model_config("prototypical", "multi_scale_cnn", shapes=Shapes(3)))
+    even = small_data.split.train
+    uneven = even[(even.person != "1") | (even.action != "1")]
+
+    def present(table):
+        sample = model.sampler(table, Sampling(shots=1, queries=2))
+        return jax.jit(jax.vmap(sample))(jax.random.split(jax.random.key(0), 20)).targets.present
+
+    assert present(even) is None
+    assert set(present(uneven).sum(1).tolist()) == {11, 12}

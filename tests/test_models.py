@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from simid_jax.methods import ModelConfig, build
-from simid_jax.models import SIMID_ENCODERS, Decimated, ReleasedSim, Sim
+from simid_jax.catalogue import SCORERS, SERIES_ENCODERS, build, model_config
+from simid_jax.methods import Shapes, weights_of
+from simid_jax.models import Decimated, ReleasedSim, Sim, TwoStream, TwoStreamConfig, configure
 from simid_jax.models.layers.convolution import convolve
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
@@ -47,7 +48,7 @@ def assert_same_function(ours, plain, *arguments):
     ],
 )
 def test_simid_parameter_counts(encoder, count):
-    assert parameters(lambda: SIMID_ENCODERS[encoder](270, nnx.Rngs(0))) == count
+    assert parameters(lambda: SERIES_ENCODERS.part(encoder).create(270, rngs=nnx.Rngs(0))) == count
 
 
 @pytest.mark.parametrize(
@@ -63,9 +64,8 @@ def test_simid_parameter_counts(encoder, count):
     ],
 )
 def test_wi_per81_parameter_counts(encoder, count):
-    assert (
-        parameters(lambda: build(ModelConfig("siamese_heatmap", encoder, 52, people=81))) == count
-    )
+    config = model_config("siamese_heatmap", encoder, shapes=Shapes(52, people=81))
+    assert parameters(lambda: build(config)) == count
 
 
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
@@ -146,6 +146,57 @@ def test_released_sim_ignores_padding_and_dead_features():
         ours[:, :3], -scores / np.linalg.norm(scores, axis=1, keepdims=True), atol=1e-4
     )
     assert (ours[:, 3] == -np.inf).all()
+
+
+@pytest.mark.parametrize("name", ["sim", "relation"])
+def test_padded_ways_change_neither_scores_nor_running_statistics(name):
+    padded, plain = (SCORERS.part(name).create(features=16, rngs=nnx.Rngs(0)) for _ in range(2))
+    queries, prototypes = random(9, 16), random(5, 16, seed=3)
+    present = np.array([True, True, False, True, False])
+    prototypes[~present] *= 30
+    score = nnx.jit(lambda scorer, *arguments: scorer(*arguments))
+    scores = score(padded, queries, prototypes, present)
+    expected = score(plain, queries, prototypes[present])
+    np.testing.assert_allclose(scores[:, present], expected, atol=1e-5)
+    for path, value in weights_of(plain).items():
+        np.testing.assert_allclose(weights_of(padded)[path], value, rtol=1e-4, atol=1e-6)
+
+
+def test_leaving_out_parts_of_two_stream_cuts_its_embedding_short():
+    def embedded(*parts):
+        config = TwoStreamConfig(parts=parts, widths=(16,), covariance_directions=3)
+        encoder = TwoStream(6, config, rngs=nnx.Rngs(0))
+        embeddings = nnx.jit(TwoStream.__call__)(encoder, 20 + random(2, 16, 6))
+        assert embeddings.shape[1] == encoder.features
+        return embeddings
+
+    whole = embedded("mean", "covariance", "network")
+    np.testing.assert_allclose(embedded("mean"), whole[:, :13], rtol=1e-5)
+    np.testing.assert_allclose(embedded("mean", "covariance"), whole[:, :19], rtol=1e-5)
+
+
+@pytest.mark.parametrize("augment", [True, False])
+def test_two_stream_uses_its_key_only_to_augment(augment):
+    encoder = TwoStream(6, TwoStreamConfig(widths=(16,), augment=augment), rngs=nnx.Rngs(0))
+    learned, x = nnx.jit(TwoStream.learned), 20 + random(2, 16, 6)
+    first, second = (learned(encoder, x, jax.random.key(seed)) for seed in (0, 1))
+    assert np.array_equal(first, second) != augment
+
+
+def test_stock_layers_follow_the_precision_unless_they_have_their_own():
+    rngs = nnx.Rngs(0)
+    layers = nnx.List(
+        [
+            nnx.Linear(2, 2, rngs=rngs),
+            nnx.Linear(2, 2, dtype=jnp.float32, rngs=rngs),
+            nnx.RNN(nnx.SimpleCell(2, 2, rngs=rngs)),
+        ]
+    )
+    for precision in ("bfloat16", "float32"):
+        configure(layers, precision, "cpu")
+        with jax.numpy_dtype_promotion("standard"):
+            types = [layer(random(1, 3, 2)).dtype for layer in layers]
+        assert types == [precision, "float32", "float32"]
 
 
 def test_matrix_log():

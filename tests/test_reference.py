@@ -93,12 +93,17 @@ def test_a_missing_or_unexpected_tensor_is_named(materialise):
         convert(tensors)
 
 
+def test_a_scorer_whose_weights_are_not_in_the_file_is_refused(materialise):
+    with pytest.raises(ValueError, match="no weights for"):
+        convert(materialise.state_dict("simid_se_resnet10"), "sim")
+
+
 def test_the_authors_other_spellings(materialise):
     siamese = {
         name.replace("feature_", "future_"): value
         for name, value in materialise.state_dict("simid_se_resnet10").items()
     }
-    assert convert(siamese | {"norm.weight": np.ones(512)}).config.method == "siamese"
+    assert convert(siamese | {"norm.weight": np.ones(512)}).config.method.name == "siamese"
     mobile = materialise.state_dict("wiper_mobilenet_v3")
     renamed = {name.replace("model.", "backbone."): value for name, value in mobile.items()}
-    assert convert(renamed).config.encoder == "mobilenet_v3"
+    assert convert(renamed).config.encoder.name == "mobilenet_v3"

@@ -11,17 +11,18 @@ from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
 from benchmarks.torch_simid import SimID, autocast, tune
 from benchmarks.training import TAKES, amplitudes
 from simid_jax import Gallery, devices
+from simid_jax.catalogue import build, model_config
 from simid_jax.data import Table
 from simid_jax.deploy.model import TrainedModel
-from simid_jax.deploy.run_folder import RunConfig, Trained, weights_of
+from simid_jax.deploy.run_folder import RunConfig, Trained
 from simid_jax.evaluation import Embedder, classify, evaluate_few_shot
 from simid_jax.evaluation.few_shot import DEFAULT_SHOTS
-from simid_jax.methods import Method, ModelConfig, build
-from simid_jax.models import SIMID_ENCODERS
+from simid_jax.methods import Method, Shapes, weights_of
 from simid_jax.signal.preprocessing import XRF55
 
 WAYS, ACTIONS, FEATURES, EPISODES = 10, 48, 512, 5000
 _ENROLLED = 1000
+_SIMID_ENCODERS = ("se_resnet10", "se_resnet18", "resnet10", "densenet121")
 
 
 def _test_table() -> Table:
@@ -32,9 +33,8 @@ def _test_table() -> Table:
 
 def _model(encoder: str, full_rate: bool = True) -> Method:
     length = XRF55.length if full_rate else None
-    return build(
-        ModelConfig("prototypical", encoder, XRF55.channels, "l2", 0, 0, length, XRF55.step)
-    )
+    shapes = Shapes(XRF55.channels, full_length=length, step=XRF55.step)
+    return build(model_config("prototypical", encoder, "l2", shapes=shapes))
 
 
 def _published_episode(sheet: Sheet, work: str, shots: int) -> Measurement:
@@ -158,7 +158,7 @@ def prediction(sheet: Sheet) -> None:
         embeddings = embedder(signals)
         return classify(embeddings[WAYS:], embeddings[:WAYS, None])
 
-    for encoder in SIMID_ENCODERS:
+    for encoder in _SIMID_ENCODERS:
         call = functools.partial(predict, Embedder(_model(encoder)))
         ours = sheet.measure(work, f"{encoder}, support embedded too", call)
         if encoder == "se_resnet10":
@@ -172,7 +172,7 @@ def prediction(sheet: Sheet) -> None:
         model = TrainedModel(RunConfig(module.config, XRF55), Trained(weights_of(module)))
         with tempfile.TemporaryDirectory() as directory:
             gallery = Gallery(model, f"{directory}/gallery")
-            people = np.random.default_rng(0).random((_ENROLLED, 1, module.encoder.features))
+            people = np.random.default_rng(0).random((_ENROLLED, 1, module.features))
             gallery.enroll_embeddings({str(name): rows for name, rows in enumerate(people)})
             identify = functools.partial(gallery.identify, [raw], closed_set=True)
             ours = sheet.measure(

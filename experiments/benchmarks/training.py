@@ -1,6 +1,5 @@
 """One training step at XRF55's shape: 20 people x 4 shots + 128 queries, each 270 x 1000."""
 
-import dataclasses
 import functools
 import random
 import tempfile
@@ -13,12 +12,12 @@ import torch
 from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet, fastest
 from benchmarks.torch_simid import SimID, as_cuda_graph, autocast, tune
 from simid_jax import devices, runs
+from simid_jax.catalogue import build
 from simid_jax.data import Split, Table
-from simid_jax.methods import ModelConfig, build
 from simid_jax.options import TrainOptions
 from simid_jax.signal import kept_samples
 from simid_jax.signal.preprocessing import XRF55
-from simid_jax.training import Trainer, choose_recipe
+from simid_jax.training import Trainer, fit_to_data, plan_training
 
 WAYS, SHOTS, QUERIES, TAKES = 20, 4, 128, 20
 # Forward and backward through the convolutions. The stem needs no gradient for its input.
@@ -47,13 +46,12 @@ def _ours(
     options: TrainOptions,
     folded: bool = False,
 ) -> Measurement:
-    recipe = choose_recipe(options)
-    recipe = dataclasses.replace(recipe, sampling=dataclasses.replace(recipe.sampling, ways=None))
-    full_length = XRF55.length if folded else None
-    config = ModelConfig(
-        "prototypical", recipe.encoder, XRF55.channels, recipe.scorer, 0, 0, full_length, XRF55.step
+    plan = plan_training(options, {"recipe": {"sampling.ways": None, "full_rate": folded}})
+    table = Table.of(np.arange(WAYS).repeat(TAKES))
+    config, recipe = fit_to_data(
+        plan, table, signals.shape[1:], full_length=XRF55.length, step=XRF55.step
     )
-    trainer = Trainer(build(config), recipe, signals, Table.of(np.arange(WAYS).repeat(TAKES)))
+    trainer = Trainer(build(config, recipe), recipe, signals, table)
     plain = recipe.name == "paper" and not folded
     flops = _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length if plain else None
     steps = (5 if signals.shape[1] == XRF55.length or folded else 20) if devices.on_cpu() else 200
@@ -147,7 +145,7 @@ def _compare_same_network(
     names = ("float32", "best float32", "tuned") if "float32" in ours.side else ("eager", "tuned")
     for other in {theirs[name].side: theirs[name] for name in names}.values():
         other_type = ("bfloat16" in other.side) != ("bfloat16" in ours.side)
-        notes = [difference, "one side multiplies in bfloat16" * other_type]
+        notes = [difference, "one side multiplies in bfloat16" if other_type else ""]
         sheet.compare(other, ours, "; ".join(filter(None, notes)))
 
 

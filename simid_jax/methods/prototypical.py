@@ -24,6 +24,13 @@ def episode_scores(
     return scorer(queries, scorer.prototype(support), episode.present, key)
 
 
+def episode_batch(episode: Episode, pool: EpisodePool) -> Batch:
+    """An episode as a batch. If no way can be padding, `present` is None, which is quicker."""
+    if episode.present.size <= pool.people_per_group.min():
+        episode = episode._replace(present=None)  # type: ignore[arg-type]
+    return Batch(episode.rows(pool), episode)
+
+
 _PAPER = Recipe(
     steps=20_000, learning_rate=0.1, sampling=Sampling(as_published=True), sums_queries=True
 )
@@ -68,10 +75,7 @@ class Prototypical(Method):
                 sampling.ways,
                 sampling.distinct_queries,
             )
-            if episode.present.size <= pool.people_per_group.min():
-                # No way can be padding, so a scorer's batch norm may take its quicker form.
-                episode = episode._replace(present=None)  # type: ignore[arg-type]
-            return Batch(episode.rows(pool), episode)
+            return episode_batch(episode, pool)
 
         return sample
 

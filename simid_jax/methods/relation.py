@@ -12,7 +12,7 @@ from simid_jax.data.table import Table
 from simid_jax.errors import InputError
 from simid_jax.methods.base import Batch, Method, Sampler
 from simid_jax.methods.config import ModelConfig
-from simid_jax.methods.prototypical import episode_scores
+from simid_jax.methods.prototypical import episode_batch, episode_scores
 from simid_jax.methods.recipe import Recipe, Sampling, fast_recipe, usual_recipes
 from simid_jax.models.bounds import bounded
 from simid_jax.models.relation import RelationEncoder
@@ -93,7 +93,7 @@ class Relation(Method):
                 query=drawn.support[:, shots:].ravel(),
                 label=jnp.arange(ways).repeat(each),
             )
-            return Batch(episode.rows(pool), episode)
+            return episode_batch(episode, pool)
 
         return sample
 

@@ -40,7 +40,8 @@ class Snapshot:
     @classmethod
     def of(cls, module: nnx.Module) -> Self:
         """The module's present weights and mode."""
-        graph, random, params, statistics = nnx.split(module, _is_random, nnx.Param, ...)
+        graph, *states = nnx.split(module, _is_random, nnx.Param, ...)
+        random, params, statistics = states
         leaves, structure = jax.tree.flatten(random)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
         # Flattening copies the variables, which the module may go on to change.
