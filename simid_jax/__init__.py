@@ -7,16 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from simid_jax.errors import InputError
+from simid_jax.version import __version__
 
 if TYPE_CHECKING:
     from simid_jax.deploy.gallery import Gallery
     from simid_jax.deploy.model import load
 
-__version__ = "0.1.0"
-__all__ = ["Gallery", "InputError", "load"]
+__all__ = ["Gallery", "InputError", "__version__", "load"]
 
 _HOMES = {"Gallery": "deploy.gallery", "load": "deploy.model"}
-_PARTS = ("signal", "captures", "models", "data", "methods", "evaluation", "training", "runs")
+_PARTS = (
+    *("signal", "captures", "inputs", "models", "data", "methods"),
+    *("evaluation", "identification", "training", "options", "runs"),
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,33 @@
 """The error that bad input raises, and the wording that its messages share."""
 
-from collections.abc import Collection, Iterable
+import contextlib
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+_DASHES = re.compile(r"(?<![^\s(])--(?=[a-z])")
 
 
 class InputError(ValueError):
-    """A file, flag or argument that cannot be used. The message is one line that names it."""
+    """A file, flag or argument that cannot be used. The message is one line that names it.
+
+    Messages write an option as `--steps`. A Python caller reads `steps`, which is its argument.
+    """
+
+    _names_flags = False
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return message if InputError._names_flags else _DASHES.sub("", message)
+
+
+@contextlib.contextmanager
+def naming_flags() -> Iterator[None]:
+    """Within this, an `InputError` is worded for someone at a command line."""
+    before, InputError._names_flags = InputError._names_flags, True
+    try:
+        yield
+    finally:
+        InputError._names_flags = before
 
 
 def one_of(flag: str, value: str, choices: Collection[str]) -> str:

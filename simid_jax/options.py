@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simid_jax.errors import InputError, one_of
@@ -13,8 +14,10 @@ def option(
     choices: tuple[str, ...] = (),
     least: float | None = None,
     most: float = 2**31 - 2**24,
+    repeats: bool = False,
 ) -> Any:
-    metadata = {"help": text, "choices": choices, "least": least, "most": most}
+    """A field of an `Options` class, with its help and what it may be."""
+    metadata = {"help": text, "choices": choices, "least": least, "most": most, "repeats": repeats}
     return dataclasses.field(default=default, metadata=metadata)
 
 
@@ -40,9 +43,11 @@ class Options:
                     raise InputError(f"{flag}={item} is outside {bounds}")
 
     def given(self) -> dict[str, Any]:
+        """The fields that are not None."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
+FIGURE_FORMATS = ("png", "pdf", "svg")
 CAPTURE_FORMATS = (
     *("intel5300", "atheros", "esp32", "amplitudes", "nexmon"),
     *("nexmon_4339", "nexmon_43455c0", "nexmon_4358", "nexmon_4366c0"),
@@ -51,18 +56,31 @@ CAPTURE_FORMATS = (
 
 @dataclasses.dataclass(frozen=True)
 class CaptureOptions(Options):
+    """How to read a file. A run keeps those that it was trained with."""
+
     capture_format: str | None = option(
         "What the files hold, where their content leaves it open.", choices=CAPTURE_FORMATS
     )
     time_axis: int | None = option("The axis of a bare array that is time.", least=-4, most=3)
     array_name: str | None = option("Which array to read from a .npz or .mat file with several.")
+    sample_rate: float | None = option(
+        "Packets a second in files without timestamps. In training, also the rate to resample to.",
+        least=0.01,
+        most=10**5,
+    )
+
+    def reading(self) -> "CaptureOptions":
+        """Only the options that say how a file is read."""
+        names = [field.name for field in dataclasses.fields(CaptureOptions)]
+        return CaptureOptions(**{name: getattr(self, name) for name in names})
 
 
 @dataclasses.dataclass(frozen=True)
 class DataOptions(CaptureOptions):
-    dataset: str | None = option(
-        "The data set. Default: simulated, or a run's own.",
-        choices=("simulated", "xrf55", "wi_per81", "folder"),
+    """Which data to read, and how to split it."""
+
+    dataset: str | type | None = option(
+        "A data set, such as folder, or module:Class. Default: simulated, or a run's own."
     )
     source: str | None = option("Where the data set's original files are.")
     data_dir: str | None = option(
@@ -78,34 +96,30 @@ class DataOptions(CaptureOptions):
     manifest: str | None = option(
         "folder: a CSV with columns file, person, and perhaps action, scene."
     )
-    sample_rate: float | None = option("folder: packets a second.", least=0.01, most=10**5)
     protocol: str | None = option(
-        "xrf55: cpcs (default), ca, cp or cacp. wi_per81: official (default), a_to_b or unseen.",
-        choices=("cpcs", "ca", "cp", "cacp", "official", "a_to_b", "unseen"),
+        "xrf55: cpcs (default), ca, cp or cacp. wi_per81: official (default), a_to_b or unseen."
     )
     test_people: tuple[str, ...] | None = option("People to hold out of training and test on.")
     test_actions: tuple[str, ...] | None = option("Actions to hold out of training and test on.")
     test_scenes: tuple[str, ...] | None = option("Scenes to hold out of training and test on.")
-
-
-METHODS = (
-    *("prototypical", "siamese", "relation", "widff_id", "wiai_id", "widual"),
-    *("siamese_heatmap", "cosine_softmax"),
-)
+    hold_out: str | None = option(
+        "What to test on without --test_* flags. Default: people if there are 8, else later takes.",
+        choices=("people", "takes"),
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class TrainOptions(Options):
     """What decides a run's weights. Fields left as None come from the recipe."""
 
-    recipe: str | None = option("Default: fast.", choices=("fast", "paper", "released"))
-    method: str | None = option(
-        "Default: cosine_softmax for wi_per81, else prototypical.", choices=METHODS
+    recipe: str | None = option("fast (default), paper or released.")
+    method: str | type | None = option(
+        "A name or module:Class. Default: cosine_softmax for wi_per81, else prototypical."
     )
-    encoder: str | None = option("The network. A wrong name lists those that the method takes.")
-    scorer: str | None = option(
-        "prototypical: how a query is compared.", choices=("l2", "sim", "sim_released")
+    encoder: str | type | None = option(
+        "The network, as a name or module:Class. A wrong name lists those that the method takes."
     )
+    scorer: str | type | None = option("How a query is compared, as a name or module:Class.")
     steps: int | None = option("Training steps.", least=1)
     seed: int | None = option("Seeds the weights and the batches. Default: 0.", least=0)
     train_shots: int | None = option("Support recordings of each person in training.", least=1)
@@ -123,10 +137,16 @@ class TrainOptions(Options):
         least=0,
         most=20,
     )
+    set: Sequence[str] | Mapping[str, Any] | None = option(
+        "Any setting that config.json records, as in --set=encoder.width=128. It repeats.",
+        repeats=True,
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class EvaluationOptions(Options):
+    """Which episodes to test on."""
+
     shots: tuple[int, ...] | None = option("Shot counts. Default: 1,2,3,4,5,10.", least=1)
     episodes: int = option("Episodes for each shot count.", 5000, least=1)
     ways: int | None = option("People in an episode. Default: all.", least=2)
@@ -155,6 +175,8 @@ class RuntimeOptions(Options):
 
 @dataclasses.dataclass(frozen=True)
 class ClusterOptions(Options):
+    """How this process finds the other hosts of its job."""
+
     detect_cluster: bool = option("Find the other hosts of a TPU slice or a Slurm job.", False)
     coordinator: str | None = option("HOST:PORT of process 0, to join hosts by hand.")
     processes: int | None = option("With --coordinator: how many processes.", least=1)

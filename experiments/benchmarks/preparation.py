@@ -12,7 +12,7 @@ import scipy.signal
 
 from benchmarks.sheet import Sheet
 from simid_jax.captures.arrays import read_npy
-from simid_jax.signal.preprocessing import XRF55
+from simid_jax.inputs.preprocessing import XRF55
 
 _ACTIONS, _TAKES = 12, 20
 

@@ -18,7 +18,7 @@ from simid_jax.deploy.run_folder import RunConfig, Trained
 from simid_jax.evaluation import Embedder, classify, evaluate_few_shot
 from simid_jax.evaluation.few_shot import DEFAULT_SHOTS
 from simid_jax.methods import Method, Shapes, weights_of
-from simid_jax.signal.preprocessing import XRF55
+from simid_jax.inputs.preprocessing import XRF55
 
 WAYS, ACTIONS, FEATURES, EPISODES = 10, 48, 512, 5000
 _ENROLLED = 1000

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
-from simid_jax.errors import InputError
+from simid_jax.errors import InputError, naming_flags
 from simid_jax.options import Options
 
 Chosen = TypeVar("Chosen", bound=Options)
@@ -37,6 +37,8 @@ class Flags:
         }
         for name, field in self._fields.items():
             define = _DEFINERS.get(_plain_type(field), flags.DEFINE_list)
+            if field.metadata["repeats"]:
+                define = flags.DEFINE_multi_string
             define(name, field.default, field.metadata["help"], flag_values=self._values)
 
     def parse(self, arguments: Sequence[str]) -> list[str]:
@@ -57,7 +59,7 @@ class Flags:
         value = self._values[field.name].value
         if value in ("", []):
             raise InputError(f"--{field.name} is empty")
-        if not isinstance(value, list):
+        if not isinstance(value, list) or field.metadata["repeats"]:
             return value
         try:
             return tuple(map(typing.get_args(_plain_type(field))[0], value))
@@ -67,11 +69,12 @@ class Flags:
             ) from None
 
     def help(self) -> str:
+        """The text of `--help`."""
         lines = [self.usage.strip(), "", "Flags (also from --flagfile=FILE):"]
         for name, field in self._fields.items():
             choices = "|".join(field.metadata["choices"])
             default = f" Default: {field.default}." if field.default not in (None, False) else ""
-            lines.append(f"  --{name}" + f"={choices}" * bool(choices))
+            lines.append(f"  --{name}={choices}" if choices else f"  --{name}")
             lines.append(
                 textwrap.indent(textwrap.fill(field.metadata["help"] + default, 90), " " * 6)
             )
@@ -84,12 +87,14 @@ def run(program: Callable[[list[str]], None], name: str = "simid") -> NoReturn:
     logging.basicConfig(level=logging.ERROR, format="%(message)s", force=True)
     for package in ("simid_jax", "tfds_builders", "__main__"):
         logging.getLogger(package).setLevel(logging.INFO)
-    try:
-        program(sys.argv[1:])
-    except (InputError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if named else str(error)  # type: ignore[union-attr]
-        sys.exit(f"{name}: {' '.join(message.splitlines())}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    with naming_flags():
+        try:
+            program(sys.argv[1:])
+        except (InputError, OSError) as error:
+            message = str(error)
+            if isinstance(error, OSError) and error.filename:
+                message = f"{error.filename}: {error.strerror}"
+            sys.exit(f"{name}: {' '.join(message.splitlines())}")
+        except KeyboardInterrupt:
+            sys.exit(130)
     sys.exit(0)

@@ -1,20 +1,21 @@
 """`inspect`, which needs no JAX."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from simid_jax.captures import read_capture
+from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
 from simid_jax.cli.options import Destination, output_file
+from simid_jax.inputs.preprocessing import check_signal
 from simid_jax.options import CaptureOptions
 from simid_jax.report.plots import plot_capture
-from simid_jax.signal.preprocessing import check_signal
 from simid_jax.signal.windows import packet_rate
 
 
-def inspect(flags: Flags, files: list[str]) -> tuple[Any, str]:
+def inspect(flags: Flags, files: list[str]) -> Answer:
+    """`simid inspect`."""
     plot = output_file(flags(Destination).out or f"{Path(files[0]).name}.png", files)
     capture = read_capture(files[0], flags(CaptureOptions), report=False)
     check_signal(capture.csi, capture.name)
@@ -35,4 +36,4 @@ def inspect(flags: Flags, files: list[str]) -> tuple[Any, str]:
     }
     rate = document["packet_rate"]
     shown = document | {"packet_rate": f"{rate:.1f} Hz" if rate else "unknown"}
-    return document, "\n".join(f"{name:13}{value}" for name, value in shown.items())
+    return Answer(document, "\n".join(f"{name:13}{value}" for name, value in shown.items()))

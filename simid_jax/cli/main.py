@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import sys
 from typing import NamedTuple, NoReturn
 
 import simid_jax
@@ -20,14 +21,22 @@ from simid_jax.options import (
 
 
 class Command(NamedTuple):
+    """What `--help` says of a command, and where its code is."""
+
     summary: str
     function: str
-    """A function of the flags and the files that returns a JSON document and its text."""
+    """A function of the flags and the files that returns an `Answer`."""
     options: tuple[type[Options], ...]
     files: str = ""
 
 
-_GALLERY = own.Run, own.GalleryFile
+_FILE_COUNTS = {
+    "": range(1),
+    "FILE": range(1, 2),
+    "FILE...": range(1, sys.maxsize),
+    "[FILE...]": range(sys.maxsize),
+}
+_GALLERY = own.Run, own.GalleryPath
 COMMANDS = {
     "prepare": Command(
         "Build a TFDS data set. `train` does it when needed.",
@@ -44,6 +53,11 @@ COMMANDS = {
         "running.evaluate",
         (own.Run, DataOptions, EvaluationOptions, ClusterOptions),
     ),
+    "calibrate": Command(
+        "Give a run a threshold for strangers, if training did not.",
+        "running.calibrate",
+        (own.Run, DataOptions, ClusterOptions),
+    ),
     "inspect": Command(
         "Say what a capture holds, and plot it to --out (default: NAME.png here).",
         "inspecting.inspect",
@@ -57,26 +71,26 @@ COMMANDS = {
         "FILE...",
     ),
     "enroll": Command(
-        "Add a person to a gallery, or more recordings of one.",
-        "using.enroll",
-        (*_GALLERY, own.Person, CaptureOptions),
-        "FILE...",
+        "Add a person's files to a gallery, or a whole labelled folder.",
+        "identifying.enroll",
+        (*_GALLERY, own.Person, own.LabelledFolder, CaptureOptions),
+        "[FILE...]",
     ),
     "identify": Command(
         "Name the person in each file, or answer unknown.",
-        "using.identify",
-        (*_GALLERY, own.Decision, CaptureOptions),
+        "identifying.identify",
+        (*_GALLERY, own.Decision, own.Destination, CaptureOptions),
         "FILE...",
     ),
-    "list": Command("List the people in a gallery.", "using.list_people", _GALLERY),
-    "remove": Command("Remove a person from a gallery.", "using.remove", (*_GALLERY, own.Person)),
+    "list": Command("List the people in a gallery.", "listing.list_people", _GALLERY),
+    "remove": Command("Remove a person from a gallery.", "listing.remove", (*_GALLERY, own.Person)),
     "import": Command(
         "Turn either paper's PyTorch checkpoint into a run.",
         "using.import_checkpoint",
         (own.Checkpoint, own.Run),
     ),
     "export": Command(
-        "Write a model as StableHLO or safetensors.",
+        "Write a model as StableHLO, ONNX or safetensors.",
         "using.export",
         (own.Run, own.Format, own.Destination),
     ),
@@ -90,6 +104,7 @@ def _overview() -> str:
 
 
 def dispatch(arguments: list[str]) -> None:
+    """Runs the command that the arguments name."""
     name = next((word for word in arguments if word in COMMANDS), None)
     if name is None:
         if word := next((word for word in arguments if word != "help" and word[:1] != "-"), None):
@@ -98,20 +113,27 @@ def dispatch(arguments: list[str]) -> None:
         return
     command, at = COMMANDS[name], arguments.index(name)
     usage = f"simid {name} [flags] {command.files}\n\n{command.summary}"
-    flags = Flags(usage, *command.options, own.Output)
+    flags = Flags(usage, *command.options, own.Imports, own.Output)
     files = flags.parse(arguments[:at] + arguments[at + 1 :])
-    if bool(files) != bool(command.files) or (command.files == "FILE" and len(files) > 1):
+    if len(files) not in _FILE_COUNTS[command.files]:
         raise InputError(
             f"{name} takes {command.files or 'only flags'}, not {' '.join(files) or 'nothing'}"
         )
     for kind in command.options:
         flags(kind)  # Refuses bad values before the slow imports.
+    if ClusterOptions in command.options:  # Before a user's module can start JAX.
+        importlib.import_module("simid_jax.cli.running").start_devices(flags)
+    if imports := flags(own.Imports).imports:
+        importlib.import_module("simid_jax.registry").import_modules(",".join(imports).split(","))
     module, function = command.function.split(".")
     answer = getattr(importlib.import_module(f"simid_jax.cli.{module}"), function)(flags, files)
     if answer:
-        document, text = answer
-        print(json.dumps(document, indent=1) if flags(own.Output).json else text)
+        if text := json.dumps(answer.document, indent=1) if flags(own.Output).json else answer.text:
+            print(text)
+        if answer.failed:
+            sys.exit(1)
 
 
 def main() -> NoReturn:
+    """The `simid` program."""
     run(dispatch)

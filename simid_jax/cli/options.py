@@ -2,12 +2,14 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 
 from simid_jax.errors import InputError
 from simid_jax.options import Options, option
 
 
 def required(flag: str, value: str | None) -> str:
+    """The value of a flag that must be given."""
     if value is None:
         raise InputError(f"--{flag} is required")
     return value
@@ -28,6 +30,13 @@ class Output(Options):
 
 
 @dataclasses.dataclass(frozen=True)
+class Imports(Options):
+    imports: Sequence[str] | None = option(
+        "Modules with your own classes, from this folder or sys.path, with commas.", repeats=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class Run(Options):
     workdir: str | None = option("The run's folder.")
 
@@ -45,7 +54,7 @@ class Pictures(Options):
 
 
 @dataclasses.dataclass(frozen=True)
-class GalleryFile(Options):
+class GalleryPath(Options):
     gallery: str | None = option("The gallery's file.")
 
 
@@ -62,6 +71,14 @@ class Decision(Options):
     threshold: float | None = option("The score to pass, in place of a calibrated one.")
     closed_set: bool = option("Always name the best candidate.", False)
     top: int = option("Candidates to list.", 3, least=1)
+    timeline: bool = option("Say who was there when, and plot that to --out.", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelledFolder(Options):
+    source: str | None = option("A folder to enrol, in place of --person and files.")
+    pattern: str | None = option("Its labels from paths, as {person}/{take}.csv.")
+    manifest: str | None = option("Its labels from a CSV with columns file and person.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,4 +92,9 @@ class Checkpoint(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Format(Options):
-    format: str | None = option("What to write.", choices=("stablehlo", "safetensors"))
+    format: str | None = option("What to write.", choices=("stablehlo", "onnx", "safetensors"))
+    input: str = option(
+        "The windows that a graph takes. With raw, it does the filter and the decimation itself.",
+        "preprocessed",
+        choices=("preprocessed", "raw"),
+    )

@@ -1,15 +1,14 @@
-"""`prepare`, `train` and `evaluate`."""
+"""`prepare`, `train`, `evaluate` and `calibrate`."""
 
-import dataclasses
 import logging
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import jax
 
 from simid_jax import devices, runs
+from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
 from simid_jax.cli.options import Pictures, Run, required
 from simid_jax.errors import InputError
@@ -21,12 +20,12 @@ from simid_jax.options import (
     TrainOptions,
 )
 from simid_jax.report.summary import summary
-from simid_jax.runs import sources
-
-Answer = tuple[Any, str] | None
+from simid_jax.runs.sources import choose_source
+from simid_jax.runs.sources.prepared import Prepared
 
 
 def start_devices(flags: Flags) -> None:
+    """Joins the other hosts, and silences all but the first."""
     devices.use_compilation_cache()
     devices.join_cluster(flags(ClusterOptions))
     if jax.process_count() > 1:  # The CPU collectives library prints on standard output.
@@ -37,43 +36,57 @@ def start_devices(flags: Flags) -> None:
 
 
 def prepare(flags: Flags, files: list[str]) -> Answer:
+    """`simid prepare`."""
     options, png_tree = flags(DataOptions), flags(Pictures).png_tree
-    if png_tree:
-        if options.dataset != "wi_per81" or options.builder_config not in (None, "heatmaps"):
-            raise InputError("--png_tree takes --dataset=wi_per81 and its heatmaps config")
-        options = dataclasses.replace(options, builder_config="heatmaps")
-    builder = sources.prepare(options)
+    source, part = choose_source(options)
+    if not isinstance(source, Prepared):
+        raise InputError(f"--dataset={part.name} needs no preparing")
+    if png_tree and (
+        not source.picture_config or options.builder_config not in (None, source.picture_config)
+    ):
+        raise InputError("--png_tree takes --dataset=wi_per81 and its heatmaps config")
+    builder = source.prepare(source.picture_config if png_tree else options.builder_config)
     if png_tree:
         builder.write_png_tree(Path(png_tree))
     splits = {name: split.num_examples for name, split in builder.info.splits.items()}
     document = {
         "dataset": builder.name,
-        "simulated": builder.name == "simulated",
+        "simulated": source.simulated,
         "path": str(builder.data_dir),
         "splits": splits,
         "left_out": builder.metadata["left_out"],
     }
-    return (
-        document,
-        f"{sum(splits.values()):,} examples of {builder.name} are in {builder.data_dir}",
-    )
+    text = f"{sum(splits.values()):,} examples of {builder.name} are in {builder.data_dir}"
+    return Answer(document, text)
 
 
-def train(flags: Flags, files: list[str]) -> Answer:
-    workdir = required("workdir", flags(Run).workdir)
-    start_devices(flags)
+def train(flags: Flags, files: list[str]) -> Answer | None:
+    """`simid train`."""
     options = (
         flags(DataOptions),
         flags(TrainOptions),
         flags(EvaluationOptions),
         flags(RuntimeOptions),
     )
-    results = runs.train(workdir, *options)
-    return (results, summary(results)) if devices.is_lead() else None
+    results = runs.train(_workdir(flags), *options)
+    return Answer(results, summary(results)) if devices.is_lead() else None
 
 
-def evaluate(flags: Flags, files: list[str]) -> Answer:
-    workdir = required("workdir", flags(Run).workdir)
-    start_devices(flags)
-    results = runs.evaluate(workdir, flags(DataOptions), flags(EvaluationOptions))
-    return (results, summary(results)) if devices.is_lead() else None
+def evaluate(flags: Flags, files: list[str]) -> Answer | None:
+    """`simid evaluate`."""
+    results = runs.evaluate(_workdir(flags), flags(DataOptions), flags(EvaluationOptions))
+    return Answer(results, summary(results)) if devices.is_lead() else None
+
+
+def calibrate(flags: Flags, files: list[str]) -> Answer | None:
+    """`simid calibrate`."""
+    workdir = _workdir(flags)
+    people = runs.calibrate(workdir, flags(DataOptions)).people
+    answer = Answer(
+        {"workdir": workdir, "people": people}, f"Calibrated {workdir} on {people} people."
+    )
+    return answer if devices.is_lead() else None
+
+
+def _workdir(flags: Flags) -> str:
+    return required("workdir", flags(Run).workdir)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -10,11 +11,49 @@ import numpy as np
 from simid_jax.errors import InputError
 
 GALLERY, PROBE = "gallery", "probe"
+_LABEL_COLUMNS = ("person", "action", "scene", "take", "role")
 
 
 def canonical(label: object) -> str:
-    """One spelling for each label: case is ignored, and numbers compare by value."""
-    return re.sub(r"(?<!\d)0+(?=\d)", "", " ".join(str(label).casefold().split()))
+    """One spelling for each label. Case, Unicode form and a whole number's leading zeros go."""
+    text = unicodedata.normalize("NFC", unicodedata.normalize("NFD", str(label)).casefold())
+    return re.sub(r"(?<!\d)(?<!\d[.,])0+(?=\d)", "", " ".join(text.split()))
+
+
+class Labels(np.ndarray):
+    """A column of labels in their `canonical` spelling, which compares equal to any spelling."""
+
+    @classmethod
+    def of(cls, labels: Any) -> Self:
+        """From labels of any type and spelling."""
+        distinct, codes = np.unique(np.asarray(labels, str), return_inverse=True)
+        spelled = np.array([canonical(label) for label in distinct], str)
+        return np.asarray(spelled[codes].reshape(np.shape(labels))).view(cls)
+
+    def __eq__(self, other: object) -> Any:
+        return np.asarray(self) == _spelled_like(self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
+
+    def __contains__(self, label: object) -> bool:
+        return bool((self == label).any())
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        if function is np.isin and len(arguments) > 1:
+            first, second = (_spelled_like(self, side) for side in arguments[:2])
+            return np.isin(first, second, *arguments[2:], **options)
+        return super().__array_function__(function, types, arguments, options)
+
+    def astype(self, *arguments: Any, **options: Any) -> Any:
+        """A plain array, since numbers are not labels."""
+        return np.asarray(self).astype(*arguments, **options)
+
+
+def _spelled_like(column: Labels, other: Any) -> np.ndarray:
+    if column.dtype.kind != "U" or isinstance(other, Labels):
+        return np.asarray(other)
+    return np.asarray(Labels.of(other))
 
 
 def natural_order(labels: Iterable[str]) -> list[str]:
@@ -42,10 +81,14 @@ class Table:
     person: np.ndarray
     action: np.ndarray
     scene: np.ndarray
+    take: np.ndarray
+    """Orders a person's recordings in time. Where it is empty, their origins do."""
     origin: np.ndarray
     """The file or capture. Windows of one capture share it, and are not independent evidence."""
     window: np.ndarray
     """Its position within the origin."""
+    part: np.ndarray
+    """Where it starts and stops within its capture, as two fractions. By default, 0 and 1."""
     role: np.ndarray
     """`gallery` for support only, `probe` for queries only, or empty for both."""
     row: np.ndarray
@@ -60,18 +103,27 @@ class Table:
                 raise InputError(f"{name} has {len(column)} labels, but person has {count}")
         columns["person"] = person
 
-        def labels(name: str) -> np.ndarray:
-            given = np.asarray(columns.pop(name, [""] * count), str)
-            distinct, codes = np.unique(given, return_inverse=True)
-            return np.array([canonical(label) for label in distinct], str)[codes]
-
+        known = [field.name for field in dataclasses.fields(cls) if field.name != "row"]
+        for name in columns.keys() - known:
+            raise InputError(f"{name} is not one of a table's columns: {', '.join(known)}")
+        labels: dict[str, np.ndarray] = {
+            name: Labels.of(columns.get(name, [""] * count)) for name in _LABEL_COLUMNS
+        }
         return cls(
-            **{name: labels(name) for name in ("person", "action", "scene", "role")},
-            origin=np.asarray(columns.pop("origin", np.arange(count)), str),
-            window=np.asarray(columns.pop("window", np.zeros(count)), int),
+            **labels,
+            part=np.asarray(columns.get("part", np.tile([0, 1], (count, 1))), float),
+            origin=np.asarray(columns.get("origin", np.arange(count)), str),
+            window=np.asarray(columns.get("window", np.zeros(count)), int),
             row=np.arange(count),
-            **{name: np.asarray(column) for name, column in columns.items()},
         )
+
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> Self:
+        """The rows of several tables that were made for the same signals."""
+        columns = {
+            name: np.concatenate([vars(t)[name] for t in tables]) for name in vars(tables[0])
+        }
+        return cls(**columns | {name: columns[name].view(Labels) for name in _LABEL_COLUMNS})
 
     def __len__(self) -> int:
         return len(self.person)
@@ -81,6 +133,7 @@ class Table:
 
     @property
     def people(self) -> list[str]:
+        """Everyone, in natural order."""
         return natural_order(np.unique(self.person))
 
     def with_roles(self, gallery: np.ndarray, probe: np.ndarray) -> Self:
@@ -88,6 +141,7 @@ class Table:
         return dataclasses.replace(self, role=np.where(gallery, GALLERY, PROBE))[gallery | probe]
 
     def without_roles(self) -> Self:
+        """The same recordings, each of which may be support or query."""
         return dataclasses.replace(self, role=np.full(len(self), ""))
 
     def groups(self) -> np.ndarray:
@@ -125,7 +179,11 @@ class Table:
 
 @dataclasses.dataclass(frozen=True)
 class Split:
+    """Which recordings train, test and perhaps validate, and that in words."""
+
     train: Table
     test: Table
     validation: Table | None = None
     description: str = ""
+    ranks_probes: bool = True
+    """Whether a test with roles is also scored as retrieval."""

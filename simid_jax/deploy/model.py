@@ -1,48 +1,70 @@
 """A finished run, ready to embed captures or to move into other JAX code."""
 
-import dataclasses
 import functools
-import hashlib
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from etils import epath
-from flax import nnx
 from jaxtyping import Array, Float
 
-from simid_jax.captures import Capture, read_capture
+from simid_jax import catalogue
+from simid_jax.captures import Capture
 from simid_jax.captures.pictures import is_picture, read_picture
-from simid_jax.deploy.run_folder import RunConfig, RunFolder, Trained, abstract_model, with_weights
+from simid_jax.data.table import canonical
 from simid_jax.errors import InputError
-from simid_jax.evaluation.embedding import Embedder, check_finite, embed_batch
-from simid_jax.methods import Method
+from simid_jax.evaluation.embedding import Embedder, embed_batch
+from simid_jax.identification import Embedded, Evidence, Identifier, Space
+from simid_jax.identification.evidence import mean_embeddings
+from simid_jax.inputs import Recording, Windows
+from simid_jax.inputs.fingerprints import Fingerprint
+from simid_jax.methods import Method, with_weights
+from simid_jax.models import Snapshot
 from simid_jax.options import CaptureOptions
 from simid_jax.signal.heatmaps import picture_to_input
-
-Recording = str | os.PathLike[str] | np.ndarray | Capture
-"""A file, a capture that was read from one, or unprocessed CSI as [packets, channels]."""
+from simid_jax.storage import RunConfig, RunFolder, Trained
 
 _WINDOWS_AT_ONCE = 256
+
+
+class Examined(NamedTuple):
+    """One recording, embedded."""
+
+    name: str
+    embedded: Embedded
+    seconds: Float[np.ndarray, "windows 2"] | None
+    """When each window starts and ends, if the file or a sample rate tells."""
+    learned: bool
+    """Whether the model was trained on it. False unless that was asked."""
+
+
+class _Cut(NamedTuple):
+    name: str
+    windows: Windows
+    seconds: np.ndarray | None = None
+    learned: bool = False
 
 
 class TrainedModel:
     """`module` is an NNX module in evaluation mode. `apply(params, windows)` is the same, pure."""
 
-    def __init__(self, config: RunConfig, trained: Trained) -> None:
-        self.config, self.trained = config, trained
-        self.preprocessing = config.preprocessing
-        self.module: Method = with_weights(abstract_model(config.model), trained.weights)
+    def __init__(
+        self, config: RunConfig, trained: Trained, folder: RunFolder | None = None
+    ) -> None:
+        self.config, self.trained, self.folder = config, trained, folder
+        self.pipeline, self.preprocessing = config.pipeline, config.pipeline.preprocessing
+        self.module: Method = with_weights(catalogue.abstract_model(config.model), trained.weights)
         self.module.eval()
-        self._graph = nnx.graphdef(self.module)
-        self.params, self._statistics = nnx.state(self.module, nnx.Param, ...)
+        self._snapshot = Snapshot.of(self.module)
+        self.params = self._snapshot.params
 
     def apply(
         self, params: Any, windows: Float[Array, "batch time channels"]
     ) -> Float[Array, "batch features"]:
-        return embed_batch(nnx.merge(self._graph, params, self._statistics, copy=True), windows)
+        """Embeds preprocessed windows with these parameters, under any JAX transformation."""
+        return embed_batch(self._snapshot.replace(params=params), windows)
 
     @functools.cached_property
     def embed(self) -> Embedder:
@@ -50,59 +72,109 @@ class TrainedModel:
         return Embedder(self.module)
 
     @functools.cached_property
-    def identity(self) -> str:
-        """Equal for two runs only if they give the same embeddings."""
-        digest = hashlib.sha256(repr(dataclasses.astuple(self.preprocessing)).encode())
-        for name in sorted(self.trained.weights):
-            digest.update(self.trained.weights[name].data)
-        return digest.hexdigest()
+    def space(self) -> Space:
+        """Where its embeddings are compared."""
+        return Space(self.module.scorer)
+
+    def identifier(self, enrolled: Evidence, person: np.ndarray, learned: bool) -> Identifier:
+        """What a gallery of these recordings decides with, and so the test of open sets too."""
+        return Identifier(self.space, self.trained.calibration, enrolled, person, learned)
+
+    def knows(self, people: Iterable[str]) -> bool:
+        """Whether it was trained on anyone by one of these names."""
+        known = {canonical(name) for name in self.config.trained_people or ()}
+        return bool(known) and any(canonical(name) in known for name in people)
+
+    def earlier(self, identity: str) -> "TrainedModel | None":
+        """The run's model of that identity, from before longer training replaced it."""
+        if not self.folder or not (path := self.folder.earlier_model(identity)).exists():
+            return None
+        trained = self.folder.read_trained(path)
+        return (
+            TrainedModel(self.config, trained, self.folder)
+            if trained.identity == identity
+            else None
+        )
 
     def windows(
         self, recording: Recording, options: CaptureOptions = CaptureOptions()
     ) -> Float[np.ndarray, "windows ..."]:
-        """The run's own preprocessing of one recording."""
-        if isinstance(recording, np.ndarray | jax.Array):
-            return self.preprocessing(np.asarray(recording))
-        if not isinstance(recording, Capture):
-            if is_picture(recording):
-                if self.config.model.method != "siamese_heatmap":
-                    raise InputError(f"{recording} is a picture, which only heatmap models take")
-                return picture_to_input(read_picture(recording))[None]
-            recording = read_capture(
-                recording, options, self.preprocessing.channels, self._time_axis
-            )
-        return self.preprocessing(recording.csi, recording.timestamps, recording.name)
+        """One recording through the run's own input pipeline."""
+        return self._cut(recording, options, "the recording", False).windows.signals
 
     def embed_recordings(
         self, recordings: Sequence[Recording], options: CaptureOptions = CaptureOptions()
     ) -> Float[np.ndarray, "recordings features"]:
         """One row for each recording: the mean embedding of the windows that cover it."""
-        rows: list[np.ndarray] = []
-        waiting: list[np.ndarray] = []
+        rows = []
+        for found in self.examine(recordings, options):
+            if isinstance(found, InputError):
+                raise found
+            rows.append(mean_embeddings([found.embedded]))
+        return np.concatenate(rows)
 
-        def flush() -> None:
-            ends = np.cumsum([len(windows) for windows in waiting])
-            embeddings = np.split(self.embed(np.concatenate(waiting)), ends[:-1])
-            rows.extend(windows.mean(0) for windows in embeddings)
-            waiting.clear()
-
+    def examine(
+        self,
+        recordings: Sequence[Recording],
+        options: CaptureOptions = CaptureOptions(),
+        check_learned: bool = False,
+    ) -> Iterator[Examined | InputError]:
+        """Embeds each recording's windows, in batches. An unusable one gives its error."""
         if not len(recordings):
             raise InputError("no recordings were given")
-        for windows in (self.windows(recording, options) for recording in recordings):
-            full = sum(map(len, waiting)) >= _WINDOWS_AT_ONCE
-            if waiting and (full or windows.shape[1:] != waiting[0].shape[1:]):
-                flush()
-            waiting.append(windows)
-        flush()
-        check_finite(embeddings := np.stack(rows))
-        return embeddings
+        waiting: list[_Cut | InputError] = []
+        windows = 0
+        for index, recording in enumerate(recordings):
+            name = f"recording {index}" if len(recordings) > 1 else "the recording"
+            try:
+                waiting.append(cut := self._cut(recording, options, name, check_learned))
+                windows += len(cut.windows.starts)
+            except InputError as error:
+                waiting.append(error)
+            if windows >= _WINDOWS_AT_ONCE or index == len(recordings) - 1:
+                yield from self._embedded(waiting)
+                waiting, windows = [], 0
 
-    @property
-    def _time_axis(self) -> int | None:
-        return self.config.data.get("time_axis")
+    def _cut(
+        self, recording: Recording, options: CaptureOptions, name: str, check_learned: bool
+    ) -> _Cut:
+        if isinstance(recording, str | os.PathLike) and is_picture(recording):
+            if not self.module.takes_pictures:
+                raise InputError(f"{recording} is a picture, which only heatmap models take")
+            picture = picture_to_input(read_picture(recording))
+            return _Cut(str(recording), Windows(picture[None], np.zeros(1), np.zeros(0)))
+        capture, pipeline = self.pipeline.read(recording, options, name), self.pipeline
+        pipeline = pipeline.reading_as(options)
+        windows, marks = pipeline.windows(capture), self.trained.seen.marks
+        learned = check_learned and Fingerprint.of(capture.csi).is_among(marks)
+        return _Cut(capture.name, windows, pipeline.seconds(capture, windows.starts), learned)
+
+    def _embedded(self, waiting: Sequence[_Cut | InputError]) -> Iterator[Examined | InputError]:
+        by_shape: dict[tuple[int, ...], list[np.ndarray]] = {}  # Pictures differ from windows.
+        for cut in waiting:
+            if isinstance(cut, _Cut):
+                by_shape.setdefault(cut.windows.signals.shape[1:], []).append(cut.windows.signals)
+        embedded = {
+            shape: iter(np.split(self.embed(np.concatenate(own)), np.cumsum(list(map(len, own)))))
+            for shape, own in by_shape.items()
+        }
+        for cut in waiting:
+            if isinstance(cut, InputError):
+                yield cut
+            elif np.isfinite(rows := next(embedded[cut.windows.signals.shape[1:]])).all():
+                yield Examined(cut.name, Embedded(rows, cut.windows.starts), *cut[2:])
+            else:
+                yield InputError(f"{cut.name} gives an embedding that is not finite")
+
+
+def as_list(recordings: Any) -> Sequence[Recording]:
+    """One path or one 2-D array is one recording, not a sequence of letters or packets."""
+    is_csi = isinstance(recordings, np.ndarray | jax.Array) and recordings.dtype.kind in "iufc"
+    is_one = recordings.ndim != 3 if is_csi else isinstance(recordings, str | os.PathLike | Capture)
+    return [recordings] if is_one else list(recordings)
 
 
 def load(workdir: epath.PathLike) -> TrainedModel:
     """Opens a finished or imported run."""
     folder = RunFolder(workdir)
-    return TrainedModel(folder.read_config(), folder.read_trained())
+    return TrainedModel(folder.read_config(), folder.read_trained(), folder)

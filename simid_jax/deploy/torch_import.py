@@ -13,14 +13,17 @@ from flax import nnx
 
 from simid_jax.captures.capture import check_size
 from simid_jax.catalogue import abstract_model, model_config
-from simid_jax.deploy.run_folder import RunConfig, RunFolder, Trained
 from simid_jax.deploy.torch_names import layers_of
 from simid_jax.errors import InputError, listing
+from simid_jax.inputs import Pipeline
+from simid_jax.inputs.preprocessing import WI_PER81, XRF55
 from simid_jax.methods import Method, ModelConfig, Shapes, weights_of
 from simid_jax.models.encoders.signature import SignatureNetwork
 from simid_jax.models.layers.basic import Weighted
 from simid_jax.models.scorers import ReleasedSim
-from simid_jax.signal.preprocessing import WI_PER81_AMPLITUDES, XRF55
+from simid_jax.options import CaptureOptions
+from simid_jax.storage import RunConfig, RunFolder, Trained
+from simid_jax.storage.trained import identity_of
 
 Tensors = dict[str, np.ndarray]
 """A state dict, in float32."""
@@ -95,7 +98,7 @@ def _architecture(tensors: Tensors, scorer: str | None) -> tuple[ModelConfig, st
             return model_config(method, encoder, scorer or own_scorer, shapes=shapes), prefix
     if backbone := first_marked(_WI_PER81_MARKS):
         people = len(np.atleast_1d(tensors.get("classifier.bias", np.zeros(81))))
-        shapes = Shapes(WI_PER81_AMPLITUDES.channels, people=people)
+        shapes = Shapes(WI_PER81.channels, people=people)
         return model_config("siamese_heatmap", backbone, scorer, shapes=shapes), ""
     raise InputError(
         f"it is neither SimID's nor Wi-PER81's: it has {listing(tensors, 3) or 'nothing'}"
@@ -175,14 +178,12 @@ def import_checkpoint(
         model = convert(tensors, scorer)
     except InputError as error:
         raise InputError(f"{checkpoint}: {error}") from error
-    if scorer and model.config.scorer != scorer:
-        raise InputError(f"--scorer does not apply to a {model.config.method} checkpoint")
-    at_full_rate = dataclasses.replace(XRF55, step=1, channels=model.config.channels)
-    config = RunConfig(
-        model.config, at_full_rate if model.config.full_length else WI_PER81_AMPLITUDES
-    )
+    shapes, weights = model.config.shapes, weights_of(model)
+    at_full_rate = dataclasses.replace(XRF55, step=1, channels=shapes.channels)
+    steps = at_full_rate if shapes.full_length else WI_PER81
+    config = RunConfig(model.config, Pipeline(steps, CaptureOptions(sample_rate=steps.sample_rate)))
     with folder.writing():
         folder.check_unused()
-        folder.write_trained(Trained(weights_of(model)))
+        folder.write_trained(Trained(weights, identity_of(config, weights)))
         folder.write_config(config)
     return config

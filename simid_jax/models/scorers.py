@@ -40,8 +40,6 @@ class Scorer(nnx.Module):
     them, and its other keyword defaults are its settings.
     """
 
-    pairwise = True
-    """Whether a score stays the same whoever else is enrolled."""
     ceiling = 0.0
     """The score of a perfect match."""
     compares_feature_maps = False
@@ -167,8 +165,6 @@ class Sim(L2):
 
 class ReleasedSim(Scorer):
     """Sim as SimID's code has it: d * d and the scores are each scaled to unit norm across ways."""
-
-    pairwise = False
 
     def __init__(self, features: int, *, rngs: nnx.Rngs) -> None:
         self.linear = Dense(features, 1, rngs=rngs)

@@ -2,16 +2,26 @@
 
 import contextlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 
+from simid_jax.errors import InputError
 from simid_jax.files import write_atomically
+from simid_jax.options import FIGURE_FORMATS
 
 _MOST_NAMED_PEOPLE = 45
 _MOST_DRAWN_SAMPLES = 2000
+_MOST_TIMELINES = 12
+
+
+def figure_format(path: epath.PathLike) -> str:
+    """A path's extension, if figures can be written in that format."""
+    if (extension := epath.Path(path).suffix.casefold().removeprefix(".")) not in FIGURE_FORMATS:
+        raise InputError(f"--out={path} must end in one of: .{', .'.join(FIGURE_FORMATS)}")
+    return extension
 
 
 @contextlib.contextmanager
@@ -22,7 +32,7 @@ def figure(
     title: str = "",
     size: tuple[float, float] = (5.4, 3.8),
 ) -> Iterator[Any]:
-    """Yields the axes, each of `size` inches, and saves a PNG afterwards."""
+    """Yields the axes, each of `size` inches, and saves them as the path's extension says."""
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -34,7 +44,7 @@ def figure(
         canvas.suptitle(title, fontsize="medium")
         yield canvas.subplots(rows, columns)
         content = io.BytesIO()
-        canvas.savefig(content, format="png", dpi=110)
+        canvas.savefig(content, format=figure_format(path), dpi=110)
     write_atomically(path, content.getvalue())
 
 
@@ -44,7 +54,7 @@ def plot_loss(history: Sequence[dict[str, Any]], path: epath.PathLike, simulated
         axes.set(xlabel="Step", ylabel="Loss", ylim=(0, None))
 
 
-def plot_results(results: dict[str, Any], confusion: np.ndarray, directory: epath.Path) -> None:
+def plot_results(results: Mapping[str, Any], confusion: np.ndarray, directory: epath.Path) -> None:
     """`confusion` belongs to the first shot count."""
     title = f"{results['encoder']} on {results['dataset']} data"
     title += ", tested in training mode" * results["test_in_training_mode"]
@@ -83,6 +93,21 @@ def plot_cmc(curves: dict[str, Sequence[float]], path: epath.PathLike, title: st
             axes.plot(range(1, len(curve) + 1), 100 * np.array(curve), "o-", label=name)
         axes.set(xlabel="Rank", ylabel="Probes matched (%)", xticks=range(1, 11))
         axes.legend(fontsize="small")
+
+
+def plot_timelines(
+    timelines: Mapping[str, Sequence[tuple[float, float, str | None, float]]], path: epath.PathLike
+) -> None:
+    """A panel for each of the first few files, with a row of bars for each person in it."""
+    shown = list(timelines.items())[:_MOST_TIMELINES]
+    with figure(path, rows=len(shown), title="Who was there when", size=(8, 2.8)) as panels:
+        for axes, (file, visits) in zip(np.atleast_1d(panels), shown, strict=True):
+            people = list(dict.fromkeys(person for _, _, person, _ in visits))
+            for row, person in enumerate(people):
+                spans = [(start, end - start) for start, end, own, _ in visits if own == person]
+                axes.broken_barh(spans, (row - 0.35, 0.7), color=f"C{row}" if person else "grey")
+            axes.set_yticks(range(len(people)), [(name or "(unknown)")[:30] for name in people])
+            axes.set(title=file, xlabel="Seconds", ylim=(len(people) - 0.5, -0.5), xlim=(0, None))
 
 
 def plot_capture(amplitude: np.ndarray, path: epath.PathLike, title: str) -> None:

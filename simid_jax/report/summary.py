@@ -1,16 +1,20 @@
 """A run's results as the few lines that the command prints."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from simid_jax.errors import listing
+from simid_jax.evaluation.results import FewShotResult
+from simid_jax.identification.open_set import OpenSet
 from simid_jax.report.tables import aligned, percent
+from simid_jax.storage.results import Results
 
 
 def _interval(bounds: list[float]) -> str:
     return " to ".join(map(percent, bounds))
 
 
-def _heading(results: dict[str, Any]) -> str:
+def _heading(results: Results) -> str:
     data = "SIMULATED data" if results["simulated"] else results["dataset"]
     people, seen = results["test_people"], results["people_seen_in_training"]
     if seen is None:
@@ -28,26 +32,27 @@ def _heading(results: dict[str, Any]) -> str:
     ]
     if count := results["gallery_seen_in_training"]:
         lines.append(f"The run trained on {count:,} of the gallery's recordings, and on no query.")
-    lines += ["Tested in training mode."] * results["test_in_training_mode"]
-    lines += ["Trained on simulated data."] * (
-        results["trained_on_simulated"] > results["simulated"]
-    )
+    if results["test_in_training_mode"]:
+        lines.append("Tested in training mode.")
+    if results["trained_on_simulated"] and not results["simulated"]:
+        lines.append("Trained on simulated data.")
     return "\n".join(lines)
 
 
-def _few_shot(entries: list[dict[str, Any]]) -> str:
-    rows = [("Shots", "Ways", "Accuracy", "95% interval", "Static control", "Chance")]
+def _few_shot(entries: list[FewShotResult]) -> str:
+    rows: list[Sequence[object]] = [
+        ("Shots", "Ways", "Accuracy", "95% interval", "Static control", "Chance")
+    ]
     for entry in entries:
-        accuracy, control, chance = (
-            percent(entry[n]) for n in ("accuracy", "static_control", "chance")
-        )
+        accuracy, chance = percent(entry["accuracy"]), percent(entry["chance"])
+        control = "" if entry["static_control"] is None else percent(entry["static_control"])
         rows.append(
             (entry["shots"], entry["ways"], accuracy, _interval(entry["ci95"]), control, chance)
         )
     return aligned(rows)
 
 
-def _retrieval(figures: dict[str, Any]) -> str:
+def _retrieval(figures: Mapping[str, Any]) -> str:
     rows = [("Retrieval", "Model", "95% interval", "Static control")]
     for name, label in {
         "rank1": "Rank-1",
@@ -64,14 +69,28 @@ def _retrieval(figures: dict[str, Any]) -> str:
     return aligned(rows)
 
 
-def summary(results: dict[str, Any]) -> str:
+def summary(results: Results) -> str:
+    """What was tested, and a table for each kind of score."""
     parts = [_heading(results), _few_shot(results["few_shot"])]
     if "retrieval" in results:
         parts.append(_retrieval(results["retrieval"]))
-    if (open_set := results.get("open_set")) and (rates := open_set["calibrated"]):
-        parts.append(
-            f"Open set, {open_set['enrolled']} enrolled: {percent(rates['identification_rate'])}% named "
-            f"rightly; {percent(rates['false_accept_rate'])}% of strangers accepted "
-            f"(stated: {percent(open_set['stated_false_accept_rate'])}%)."
-        )
-    return "\n\n".join(parts)
+    if open_set := results.get("open_set"):
+        parts.append(_open_set(open_set, bool(results["people_seen_in_training"])))
+    return "\n\n".join(filter(None, parts))
+
+
+def _open_set(figures: OpenSet, strangers_were_trained_on: bool) -> str:
+    rows: list[Sequence[object]] = [("Enrolled from", "Query", "Named", "Strangers accepted")]
+    for case in figures["cases"]:
+        if rates := case["calibrated"]:
+            shares = percent(rates["identification_rate"]), percent(rates["false_accept_rate"])
+            query = f"{case['windows']} windows" if case["windows"] else "whole"
+            rows.append((f"{case['recordings']} recordings", query, *shares))
+    heading = (
+        f"Open set, {figures['enrolled']} enrolled, aiming to accept "
+        f"{percent(figures['stated_false_accept_rate'])}% of strangers."
+    )
+    if strangers_were_trained_on:
+        heading += " The strangers were in training, so real ones may pass more often."
+    table = aligned(rows).replace("1 recordings", "1 recording ").replace("1 windows", "1 window ")
+    return f"{heading}\n{table}" if len(rows) > 1 else ""

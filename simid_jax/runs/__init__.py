@@ -1,7 +1,9 @@
-"""One run, from options to results. This is the only part that imports `tfds_builders`."""
+"""Runs, from options to results."""
 
+from simid_jax.runs.calibration import calibrate
 from simid_jax.runs.data import Data
 from simid_jax.runs.evaluating import evaluate
+from simid_jax.runs.sources import Source
 from simid_jax.runs.training import train
 
-__all__ = ["Data", "evaluate", "train"]
+__all__ = ["Data", "Source", "calibrate", "evaluate", "train"]

@@ -1,86 +1,164 @@
-"""Finds how strangers score, with models that did not learn from them. Test people take no part."""
+"""Measures how strangers score, with models that did not learn from them. No test person is used."""
 
 import dataclasses
 import logging
+from collections.abc import Sequence
 
 import numpy as np
+from etils import epath
 
 from simid_jax import devices
-from simid_jax.data.protocols import people_folds
+from simid_jax.data.protocols import fit_for_episodes, people_folds
+from simid_jax.data.table import Table, number
+from simid_jax.deploy.model import TrainedModel
 from simid_jax.errors import InputError
 from simid_jax.evaluation.embedding import Embedder
-from simid_jax.evaluation.open_set import Calibration, by_capture, impostor_gaps
-from simid_jax.methods import Method
-from simid_jax.runs.data import Recordings
+from simid_jax.identification import Calibration, Space
+from simid_jax.identification.calibration import Fold
+from simid_jax.identification.evidence import mean_embeddings, person_means
+from simid_jax.identification.noise import Subspace
+from simid_jax.methods import Method, Recipe
+from simid_jax.options import DataOptions, RuntimeOptions
+from simid_jax.runs.data import Data
+from simid_jax.runs.opening import open_for_run
+from simid_jax.runs.recordings import Captures, Recordings
 from simid_jax.runs.starting import Parent, starting_model
+from simid_jax.storage import RunFolder
 from simid_jax.training.log import progress_bar
 from simid_jax.training.loop import advance_in_calls
-from simid_jax.training.recipes import Recipe
 from simid_jax.training.trainer import Trainer
 
-FEWEST_PEOPLE_IN_A_FOLD = 6
+_FEWEST_PEOPLE_IN_A_FOLD = 4
+_USUAL_FOLDS = 2
+_MOST_RECORDINGS = 4096
 
 _log = logging.getLogger(__name__)
 
 
 def calibrate(
+    workdir: epath.PathLike,
+    data: DataOptions | Data = DataOptions(),
+    runtime: RuntimeOptions = RuntimeOptions(),
+) -> Calibration:
+    """Gives a finished run its threshold for strangers, from its own training data or from `data`.
+
+    Its weights, its results and its galleries stay as they are.
+    """
+    folder = RunFolder(workdir)
+    config, _ = folder.read_config(), folder.read_trained()
+    if config.recipe is None:
+        raise InputError(f"{folder.path} was imported; fine-tune it in a new run with --init_from")
+    data = open_for_run(data, config)
+    recordings = data.load(data.split.train or data.split.test, "calibration")
+    recipe, parent = config.recipe, Parent.load(config.recipe.init_from)
+    recipe = dataclasses.replace(recipe, calibration_folds=recipe.calibration_folds or _USUAL_FOLDS)
+    devices.largest(0)  # Every process has looked at the folder before one writes to it.
+    with folder.writing():
+        for path in [*folder.earlier_models(), None]:
+            trained = folder.read_trained(path)
+            model = TrainedModel(config, trained).module
+            own = dataclasses.replace(recipe, steps=trained.steps)
+            calibration = calibrated(model, own, recordings, parent, runtime.placement)
+            if devices.is_lead():
+                folder.write_trained(dataclasses.replace(trained, calibration=calibration), path)
+        if devices.is_lead():
+            folder.write_config(config)
+        devices.largest(0)
+    assert calibration
+    return calibration
+
+
+def calibrated(
     model: Method,
     recipe: Recipe,
     recordings: Recordings,
     parent: Parent | None,
     placement: str | None,
 ) -> Calibration | None:
-    """Trains the recipe again without each fold of people, and scores that fold's people."""
-    folds, table = recipe.calibration_folds, recordings.table
-    if not folds or not model.scorer.pairwise:
+    """Trains the recipe again without each fold of people, and measures on that fold."""
+    if not recipe.calibration_folds:
         return None
+    folds = held_out_folds(recordings.table, recipe.calibration_folds, parent)
+    models = []
+    for held_out in folds:
+        learning = recordings.where(~held_out)
+        own = fold_recipe(model, recipe, learning, 1 - held_out.mean())
+        start = starting_model(model.config, own, learning, parent)
+        trainer = Trainer(start, own, learning.signals, learning.window_table(), placement)
+        with progress_bar("Calibrating", own.steps, shown=devices.is_lead()) as bar:
+            for _ in advance_in_calls(trainer):
+                bar.update(trainer.steps_done - bar.n)
+        models.append(trainer.model())
+        del trainer, learning
+    return measure(model, models, folds, recordings)
+
+
+def held_out_folds(table: Table, folds: int, parent: Parent | None) -> list[np.ndarray]:
+    """A mask of each fold's recordings. There are none where people are too few for that."""
     learned_before = parent.config.trained_people if parent else None
-    new, needed = ~np.isin(table.person, learned_before or [""]), folds * FEWEST_PEOPLE_IN_A_FOLD
+    new = ~np.isin(table.person, learned_before or [""])
+    folds = min(folds, len(table[new].people) // _FEWEST_PEOPLE_IN_A_FOLD)
+    if folds < 2:
+        return []
+    fold_of = np.full(len(table), -1)
+    fold_of[new] = people_folds(table[new], folds)
+    masks = [fold_of == fold for fold in range(folds)]
     try:
-        if (people := len(table[new].people)) < needed:
-            raise InputError(f"that takes {needed} training people, and there are {people}")
-        fold_of = np.full(len(table), -1)
-        fold_of[new] = people_folds(table[new], folds)
-        gaps = [
-            _held_out_gaps(model, recipe, recordings, fold_of == fold, parent, placement)
-            for fold in range(folds)
-        ]
-    except InputError as error:
-        _log.info("No threshold for strangers was calibrated: %s.", error)
-        return None
-    return Calibration.of(gaps)
+        for mask in masks:
+            fit_for_episodes(table[mask], "", quiet=True)
+            if not fit_for_episodes(table[~mask], "", quiet=True).all():
+                return []
+    except InputError:  # A fold's people share no action.
+        return []
+    return masks
 
 
-def _held_out_gaps(
-    final: Method,
-    recipe: Recipe,
-    recordings: Recordings,
-    held_out: np.ndarray,
-    parent: Parent | None,
-    placement: str | None,
-) -> dict[int, np.ndarray]:
-    learning = recordings.where(~held_out)
-    recipe = dataclasses.replace(
+def fold_recipe(model: Method, recipe: Recipe, learning: Recordings, share: float) -> Recipe:
+    """The recipe for a share of its recordings, which it passes over as often."""
+    return dataclasses.replace(
         recipe,
-        steps=max(1, round(recipe.steps * (1 - held_out.mean()))),
-        sampling=final.within_data(recipe.sampling, learning.table),
+        steps=max(1, round(recipe.steps * share)),
+        sampling=model.within_data(recipe.sampling, learning.window_table()),
     )
-    model = starting_model(final.config, recipe.seed, learning, parent)
-    trainer = Trainer(model, recipe, learning.signals, learning.table, placement)
-    with progress_bar("Calibrating", recipe.steps, shown=devices.is_lead()) as bar:
-        for _ in advance_in_calls(trainer):
-            bar.update(trainer.steps_done - bar.n)
-    model = trainer.model()
-    del trainer, learning
-    signals, table, _ = recordings.where(held_out)
-    unseen, seen = (
-        impostor_gaps(one.scorer, *by_capture(Embedder(one)(signals), table))
-        for one in (model, final)
-    )
-    # The two models need not share a scale. Closed-form parts shrink the recordings that they were
-    # fitted to and inflate others, so the final model's scale on strangers lies between these two.
-    # Where it is larger, that may come from having learned these people, and is not followed.
-    return {
-        size: gaps * np.sqrt(min(1, np.median(seen[size]) / max(np.median(gaps), 1e-30)))
-        for size, gaps in unseen.items()
-    }
+
+
+def measure(
+    final: Method, models: Sequence[Method], folds: Sequence[np.ndarray], recordings: Recordings
+) -> Calibration:
+    """From each fold's model. Without folds, each of the people at hand is the others' stranger."""
+    sample = _sample(recordings.table)
+    recordings = recordings if sample.all() else recordings.where(sample)
+    embedder, space = Embedder(final), Space(final.scorer)
+    captures = recordings.by_capture(embedder(recordings.signals))
+    if not folds:
+        _log.info("The threshold for strangers comes from the training people, leaving each out.")
+        return Calibration.of([_fold(space, None, captures, np.ones(len(captures.table), bool))])
+    measured, parts = [], []
+    for model, mask in zip(models, folds, strict=True):
+        embedder.use_weights(model)
+        own_space, own = Space(model.scorer), recordings.by_capture(embedder(recordings.signals))
+        held_out = np.isin(captures.table.person, recordings.table.person[mask[sample]])
+        subspace = Subspace.of([_cell_means(own_space, own, ~held_out)])
+        measured.append(_fold(own_space, subspace, own, held_out))
+        parts.append(_cell_means(space, captures, ~held_out))
+    return Calibration.of(measured, Subspace.of(parts))
+
+
+def _sample(table: Table) -> np.ndarray:
+    """A mask of whole groups, as many as it takes to measure on."""
+    groups = table.groups()
+    order = np.random.default_rng(0).permutation(groups.max() + 1)
+    sizes = np.bincount(groups)[order]
+    sample = np.isin(groups, order[sizes.cumsum() - sizes < _MOST_RECORDINGS])
+    return sample if len(table[sample].people) == len(table.people) else np.ones_like(sample)
+
+
+def _cell_means(space: Space, captures: Captures, rows: np.ndarray) -> np.ndarray:
+    points = space.points(mean_embeddings(captures.embedded)[rows])
+    return person_means(points, number(captures.table.cells()[rows]))
+
+
+def _fold(space: Space, subspace: Subspace | None, captures: Captures, rows: np.ndarray) -> Fold:
+    recordings = [captures.embedded[at] for at in np.flatnonzero(rows)]
+    person, group = number(captures.table.person), captures.table.groups()
+    return Fold(space, subspace, recordings, person[rows], group[rows])

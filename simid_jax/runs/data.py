@@ -1,136 +1,117 @@
-"""What a run reads: a split, and a way to get its preprocessed signals."""
+"""What a run reads: a source, a split of it, and the pipeline that its captures go through."""
 
 import dataclasses
-import hashlib
 import logging
-import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Inexact
 
-from simid_jax.data.protocols import fit_for_episodes, wi_per81_split
+from simid_jax.data.protocols import fit_for_episodes
 from simid_jax.data.table import GALLERY, Split, Table
 from simid_jax.errors import InputError, listing
+from simid_jax.inputs import Pipeline, Preprocessing
 from simid_jax.options import DataOptions
-from simid_jax.signal.preprocessing import WI_PER81_AMPLITUDES, Preprocessing
-
-Reader = Callable[[np.ndarray], Iterable[np.ndarray]]
+from simid_jax.runs.recordings import Recordings, WindowBuffer
+from simid_jax.runs.sources import Source
+from simid_jax.runs.sources.arrays import Arrays
+from simid_jax.storage import Seen, format1
 
 _log = logging.getLogger(__name__)
 
 
-class Recordings(NamedTuple):
-    signals: Float[np.ndarray, "recordings time channels"]
-    table: Table
-    fingerprints: np.ndarray
-
-    def where(self, mask: np.ndarray) -> "Recordings":
-        return Recordings(self.signals[mask], self.table[mask], self.fingerprints[mask])
-
-
 @dataclasses.dataclass(frozen=True)
 class Data:
+    """Data that is open and split. `from_arrays` makes it from plain arrays."""
+
+    source: Source
     split: Split
-    read: Reader
-    """From a table's `row` column to its preprocessed recordings, one at a time."""
-    preprocessing: Preprocessing
-    options: DataOptions = dataclasses.field(default_factory=DataOptions)
-    read_static: Callable[[np.ndarray], np.ndarray] | None = None
-    """The static control's input, where it is not the mean of what the model sees."""
+    pipeline: Pipeline
 
     @classmethod
     def from_arrays(
         cls,
-        signals: Float[np.ndarray, "recordings time channels"],
+        signals: Inexact[np.ndarray, "recordings time channels"],
         split: Split,
         sample_rate: float | None = None,
         preprocessing: Preprocessing | None = None,
     ) -> Self:
-        """Unfiltered recordings in memory, in the order of the table that `split` came from."""
+        """Unfiltered recordings in memory, in the order of the table that `split` came from.
+
+        They are amplitudes or complex CSI. A run that is tested on them uses its own preprocessing.
+        """
         if np.ndim(signals) != 3:
             raise InputError(
                 f"signals has shape {np.shape(signals)}, not [recordings, time, channels]"
             )
-        steps = preprocessing or Preprocessing.simid(
-            signals.shape[1], signals.shape[2], sample_rate
-        )
+        if (last := max([*split.train.row, *split.test.row], default=0)) >= len(signals):
+            raise InputError(f"the split has a row {last}, and there are {len(signals)} signals")
+        _, length, channels = np.shape(signals)
+        source = Arrays(DataOptions(sample_rate=sample_rate), signals)
+        preprocessing = preprocessing or Preprocessing.simid(length, channels, sample_rate)
+        return cls(source, split, Pipeline(preprocessing, source.reading()))
 
-        def read(rows: np.ndarray) -> Iterable[np.ndarray]:
-            return (steps.middle_window(signals[row], name=f"recording {row}") for row in rows)
+    def under(self, preprocessing: Preprocessing) -> Self:
+        """The same recordings, preprocessed in another way."""
+        return dataclasses.replace(self, pipeline=Pipeline(preprocessing, self.pipeline.reading))
 
-        return cls(split, read, steps)
-
-    @classmethod
-    def from_wi_per81(
-        cls,
-        captures: Sequence[np.ndarray],
-        labels: Table,
-        options: DataOptions,
-        preprocessing: Preprocessing,
-        validate: bool = False,
-    ) -> Self:
-        """Complex captures of 1000 packets, whose `labels` have `a` or `b` as the scene."""
-        windows = np.concatenate([preprocessing(capture) for capture in captures])
-        each = len(windows) // len(captures)
-        table = dataclasses.replace(
-            labels[np.arange(len(labels)).repeat(each)],
-            window=np.tile(np.arange(each), len(labels)),
-            row=np.arange(len(windows)),
-        )
-
-        def read_static(rows: np.ndarray) -> np.ndarray:
-            return np.concatenate([WI_PER81_AMPLITUDES(c).mean(1) for c in captures])[rows]
-
-        split = wi_per81_split(table, options.protocol or "official", validate)
-        return cls(split, windows.__getitem__, preprocessing, options, read_static)
-
-    def load(self, table: Table, side: str, seen: np.ndarray | None = None) -> Recordings:
-        """Reads a table's signals, without repeats. One that is in `seen` may only be gallery."""
-        table = table[fit_for_episodes(table, side)]
-        signals = _aligned_empty((len(table), *self.preprocessing.shape))
-        by_name = self.options.dataset == "xrf55"  # Its published splits are lists of names.
+    def load(self, table: Table, side: str, seen: Seen | None = None) -> Recordings:
+        """Reads a table's recordings, without repeats. One that is in `seen` may only be gallery."""
+        table, seen = table[fit_for_episodes(table, side)], seen or Seen()
+        learned = self._among_format1_windows(table, seen)
+        signals = WindowBuffer(len(table), self.pipeline.preprocessing.shape)
         kept: dict[int, int] = {}
-        trained_on, leaked, repeated = set(map(int, [] if seen is None else seen)), [], []
-        for index, signal in enumerate(self.read(table.row)):
-            mark = fingerprint(signal, table.origin[index] if by_name else "")
-            if mark in trained_on and table.role[index] != GALLERY:
-                leaked.append(table.origin[index])
-            elif mark in kept:
-                repeated.append(table.origin[index])
+        starts, static, marks = [], [], []
+        left_out: dict[str, list[str]] = {}
+        for index, found in enumerate(self.source.windows(self.pipeline, table)):
+            learned[index] |= found is not None and found[1].is_among(seen.marks)
+            if found is None:
+                reason = "gaps leave them too short"
+            elif learned[index] and table.role[index] != GALLERY:
+                reason = "the run trained on them"
+            elif found[1].digest in kept:
+                reason = "they repeat others"
             else:
-                signals[len(kept)], kept[mark] = signal, index
+                windows, fingerprint = found
+                kept[fingerprint.digest] = index
+                signals.add(windows.signals)
+                starts.append(windows.starts)
+                static.append(windows.static)
+                marks.append(fingerprint.marks())
+                continue
+            left_out.setdefault(reason, []).append(table.origin[index])
         if not kept:
             raise InputError(f"the run was trained on every recording given for {side}")
-        for names, reason in (
-            (leaked, "the run trained on them"),
-            (repeated, "they repeat others"),
-        ):
-            if names:
-                _log.warning("Left out of %s because %s: %s", side, reason, listing(names))
-        table, marks = table[np.array(list(kept.values()))], np.array(list(kept), np.uint64)
-        usable = fit_for_episodes(table, side)
-        recordings = Recordings(signals[: len(kept)], table, marks)
+        for reason, names in left_out.items():
+            _log.warning("Left out of %s because %s: %s", side, reason, listing(names))
+        rows = np.array(list(kept.values()))
+        recordings = Recordings(
+            signals=signals.filled(),
+            starts=np.concatenate(starts),
+            owner=np.arange(len(rows)).repeat([len(own) for own in starts]),
+            table=table[rows],
+            static=np.stack(static),
+            digests=np.array(list(kept), np.uint64),
+            learned=learned[rows],
+            marks=marks,
+        )
+        usable = fit_for_episodes(recordings.table, side)
         return recordings if usable.all() else recordings.where(usable)
 
-    def static(self, recordings: Recordings) -> Float[np.ndarray, "recordings channels"]:
-        """Each recording's time-averaged amplitude."""
-        if self.read_static:
-            return self.read_static(recordings.table.row)
-        if self.preprocessing.keep_phase:
-            return np.hypot(*np.split(recordings.signals, 2, axis=-1)).mean(1)
-        return recordings.signals.mean(1)
+    def static(self, recordings: Recordings) -> np.ndarray:
+        """Each recording's time-averaged amplitude, as the static control takes it."""
+        if not self.source.control:
+            return recordings.static
+        found = self.source.windows(Pipeline(self.source.control), recordings.table)
+        return np.stack([one[0].static for one in found if one])
 
+    def format1_fingerprints(self, table: Table, preprocessing: Preprocessing) -> np.ndarray:
+        """What a run of format 1 with this preprocessing knew each recording by."""
+        pipeline = Pipeline(preprocessing, self.pipeline.reading)
+        return format1.fingerprints(pipeline, self.source.parts(table), table.origin)
 
-def fingerprint(signal: np.ndarray, name: str = "") -> int:
-    """Equal for equal recordings. Every value counts, through the sums."""
-    sums, middle = signal.view(np.uint32).sum(0, np.uint32), signal[len(signal) // 2]
-    summary = sums.tobytes() + middle.tobytes() + name.encode()
-    return int.from_bytes(hashlib.blake2b(summary, digest_size=8).digest())
-
-
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """On a 64-byte boundary, where JAX's CPU backend uses an array without copying it."""
-    buffer = np.empty(math.prod(shape) + 16, np.float32)
-    return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+    def _among_format1_windows(self, table: Table, seen: Seen) -> np.ndarray:
+        among = np.zeros(len(table), bool)
+        for preprocessing, known in seen.format1_windows.items():
+            among |= np.isin(self.format1_fingerprints(table, preprocessing), known)
+        return among

@@ -4,11 +4,11 @@ import dataclasses
 import logging
 from typing import Self
 
-from simid_jax.deploy.run_folder import RunConfig, RunFolder, Trained, weights_of, with_weights
+from simid_jax import catalogue
 from simid_jax.errors import InputError, listing
-from simid_jax.methods import METHODS, Method, ModelConfig, build
-from simid_jax.options import TrainOptions
-from simid_jax.runs.data import Recordings
+from simid_jax.methods import Method, ModelConfig, Recipe, weights_of, with_weights
+from simid_jax.runs.recordings import Recordings
+from simid_jax.storage import RunConfig, RunFolder, Trained
 from simid_jax.training.trainer import fit_statistics
 
 _log = logging.getLogger(__name__)
@@ -22,31 +22,19 @@ class Parent:
     trained: Trained
 
     @classmethod
-    def load(cls, workdir: str) -> Self:
+    def load(cls, workdir: str | None) -> Self | None:
+        """None for None."""
+        if workdir is None:
+            return None
         folder = RunFolder(workdir)
         return cls(folder.read_config(), folder.read_trained())
 
-    @staticmethod
-    def inherit(options: TrainOptions) -> TrainOptions:
-        """Takes the method, encoder and scorer from the parent, where the user named none."""
-        if not options.init_from:
-            return options
-        model = RunFolder(options.init_from).read_config().model
-        method = options.method or model.method
-        if (options.encoder or model.encoder).casefold() != model.encoder:
-            raise InputError(
-                f"--encoder={options.encoder} differs from --init_from's {model.encoder}"
-            )
-        scorer = options.scorer or (model.scorer if "scorer" in METHODS[method].flags else None)
-        return dataclasses.replace(options, method=method, encoder=model.encoder, scorer=scorer)
-
 
 def starting_model(
-    config: ModelConfig, seed: int, recordings: Recordings, parent: Parent | None
+    config: ModelConfig, recipe: Recipe, recordings: Recordings, parent: Parent | None
 ) -> Method:
     """A parent gives every weight that keeps its shape. Closed-form parts are fitted afresh."""
-    model = build(config, seed)
-    model.check_length(recordings.signals.shape[1])
+    model = catalogue.build(config, recipe)
     if parent:
         fresh = weights_of(model)
         inherited = {
@@ -56,12 +44,12 @@ def starting_model(
         }
         if not any(name.startswith("encoder/") for name in inherited):
             raise InputError(
-                f"--init_from has no encoder weights that fit --method={config.method}"
+                f"--init_from has no encoder weights that fit --method={config.method.name}"
             )
         if len(inherited) < len(fresh):
             _log.info(
                 "Starting afresh, for their shape: %s", listing(sorted(fresh.keys() - inherited))
             )
         model = with_weights(model, fresh | inherited)
-    fit_statistics(model, recordings.signals, recordings.table)
+    fit_statistics(model, recordings.signals, recordings.window_table())
     return model

@@ -2,7 +2,6 @@
 
 from simid_jax.signal.lowpass import kept_samples, lowpass
 from simid_jax.signal.outliers import remove_outliers
-from simid_jax.signal.preprocessing import Preprocessing
 from simid_jax.signal.windows import cut_windows, resample
 
-__all__ = ["Preprocessing", "cut_windows", "kept_samples", "lowpass", "remove_outliers", "resample"]
+__all__ = ["cut_windows", "kept_samples", "lowpass", "remove_outliers", "resample"]

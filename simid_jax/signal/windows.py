@@ -1,30 +1,45 @@
 """From packets at uneven times to windows of evenly spaced samples."""
 
+import itertools
 import math
 
 import numpy as np
 from jaxtyping import Float
 
-_LONGEST_GAP_SECONDS = 1.0
+LONGEST_GAP_SECONDS = 1.0
+
+
+def window_starts(samples: int, length: int) -> np.ndarray:
+    """The fewest evenly spread windows that cover so many samples. They overlap rather than pad."""
+    return np.linspace(0, samples - length, math.ceil(samples / length)).round().astype(int)
 
 
 def cut_windows(
     signal: Float[np.ndarray, "time channels"], length: int
 ) -> Float[np.ndarray, "windows length channels"]:
-    """The fewest evenly spread windows that cover the signal. They overlap rather than pad."""
+    """The windows at `window_starts`."""
     if len(signal) == length:
         return signal[None]
-    starts = np.linspace(0, len(signal) - length, math.ceil(len(signal) / length))
-    return signal[starts.round().astype(int)[:, None] + np.arange(length)]
+    return signal[window_starts(len(signal), length)[:, None] + np.arange(length)]
+
+
+def stretches(
+    timestamps: Float[np.ndarray, " packets"], longest_gap: float = LONGEST_GAP_SECONDS
+) -> list[slice]:
+    """The runs of packets within which the clock neither steps back nor skips `longest_gap`."""
+    intervals = np.diff(timestamps)
+    breaks = np.flatnonzero((intervals < 0) | (intervals > longest_gap)) + 1
+    return [slice(*pair) for pair in itertools.pairwise([0, *breaks.tolist(), len(timestamps)])]
 
 
 def longest_stretch(timestamps: Float[np.ndarray, " packets"]) -> slice:
-    """The most packets in a row between which the clock neither steps back nor skips a second."""
-    intervals = np.diff(timestamps)
-    breaks = np.flatnonzero((intervals < 0) | (intervals > _LONGEST_GAP_SECONDS)) + 1
-    bounds = np.concatenate([[0], breaks, [len(timestamps)]])
-    longest = np.diff(bounds).argmax()
-    return slice(int(bounds[longest]), int(bounds[longest + 1]))
+    """The stretch with the most packets."""
+    return max(stretches(timestamps), key=lambda stretch: stretch.stop - stretch.start)
+
+
+def elapsed(timestamps: Float[np.ndarray, " packets"]) -> Float[np.ndarray, " packets"]:
+    """Seconds since the first packet. Where the clock steps back, no time passes."""
+    return np.diff(timestamps, prepend=timestamps[0]).clip(0).cumsum()
 
 
 def packet_rate(timestamps: Float[np.ndarray, " packets"]) -> float | None:

@@ -20,10 +20,12 @@ def read_history(directory: epath.Path) -> list[dict[str, Any]]:
 class TrainingLog:
     """Forgets whatever an earlier attempt logged after `start`."""
 
-    def __init__(self, directory: epath.Path, start: int, steps: int) -> None:
+    def __init__(
+        self, directory: epath.Path, history: list[dict[str, Any]], start: int, steps: int
+    ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._directory = directory
-        self._history = [entry for entry in read_history(directory) if entry["step"] <= start]
+        self._history = [entry for entry in history if entry["step"] <= start]
         self._events = SummaryWriter(str(directory), purge_step=start + 1)
         self._bar = progress_bar("Training", steps, start)
 

@@ -18,7 +18,7 @@ from simid_jax.errors import InputError
 from simid_jax.methods.base import Method
 from simid_jax.options import RuntimeOptions
 from simid_jax.training.checkpoints import Checkpoints
-from simid_jax.training.log import TrainingLog
+from simid_jax.training.log import TrainingLog, read_history
 from simid_jax.training.step import State
 from simid_jax.training.trainer import Trainer
 
@@ -87,12 +87,19 @@ def train(
     workdir: epath.Path,
     runtime: RuntimeOptions,
     validator: Validator | None = None,
+    earlier: epath.Path | None = None,
 ) -> Method:
-    """Returns the last model or, with a validator, the best."""
+    """Returns the last model or, with a validator, the best.
+
+    Until `workdir` has a checkpoint, it continues from those in `earlier`, which it leaves alone.
+    """
     checkpoints, total = Checkpoints(workdir / "checkpoints"), trainer.recipe.steps
     every = trainer.recipe.validate_every if validator else None
     best = _Best(np.full(2, -1.0), _weights(trainer)) if every else None
-    if restored := checkpoints.restore({"state": trainer.state, "best": best}):
+    origin = earlier if earlier and not checkpoints.steps() else workdir
+    if restored := Checkpoints(origin / "checkpoints").restore(
+        {"state": trainer.state, "best": best}
+    ):
         step, stored = restored
         trainer.restore(stored["state"], step)
         best = stored["best"]
@@ -101,7 +108,9 @@ def train(
     with contextlib.ExitStack() as stack:
         log = None
         if devices.is_lead():
-            log = TrainingLog(workdir / "log", trainer.steps_done, total)
+            log = TrainingLog(
+                workdir / "log", read_history(origin / "log"), trainer.steps_done, total
+            )
             stack.callback(log.close)
         caught, saved_at = stack.enter_context(_catching_signals()), time.monotonic()
         if runtime.profile:

@@ -1,0 +1,112 @@
+"""What a household gets by default: every choice of a few people trains, enrols and meets the rest.
+
+python experiments/households.py --source=rooms --pattern='{scene}/{person}_{action}_{take}.npy' \\
+  --time_axis=1 --sample_rate=20 --scene=bedroom --action=06 --workdir=runs/households
+
+The first half of each member's takes train the model and are enrolled. The second half, and every
+take of the others, are queries. With everyone as a member, it also scores a timeline of them in turn.
+"""
+
+import dataclasses
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from simid_jax import Gallery, devices, runs
+from simid_jax.cli.flags import Flags, run
+from simid_jax.cli.options import LabelledFolder, Run, required
+from simid_jax.data import labelling
+from simid_jax.data.table import canonical, natural_order
+from simid_jax.options import CaptureOptions, DataOptions, Options, TrainOptions, option
+from simid_jax.report.tables import markdown, mean_and_spread, percent, write_csv
+
+Takes = dict[str, list[Path]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Household(Options):
+    scene: str = option("The one scene to use.", "")
+    action: str = option("The one action to use.", "")
+    members: int = option("People in the household.", 3, least=2)
+
+
+def takes_by_person(folder: LabelledFolder, chosen: Household) -> Takes:
+    root, labels, _ = labelling.labelled_files(**vars(folder))
+    takes: Takes = {}
+    for file in natural_order(labels):
+        own = labels[file]
+        if all(
+            canonical(own.get(n, "")) == canonical(getattr(chosen, n)) for n in ("scene", "action")
+        ):
+            takes.setdefault(own["person"], []).append(root / file)
+    return takes
+
+
+def enrolled(takes: Takes, flags: Flags, place: Path) -> Gallery:
+    """Trains on the first half of each person's takes, and enrols those."""
+    place.mkdir(parents=True, exist_ok=True)
+    rows = [(str(file), person) for person, own in takes.items() for file in own[: len(own) // 2]]
+    write_csv(manifest := place / "labels.csv", [("file", "person"), *rows])
+    source = flags(LabelledFolder).source
+    data = DataOptions(
+        **vars(flags(CaptureOptions)), dataset="folder", source=source, manifest=str(manifest)
+    )
+    runs.train(place / "run", data, flags(TrainOptions))
+    gallery = Gallery(place / "run", place / "gallery")
+    if not gallery.path.exists():
+        gallery.enroll_folder(source, manifest=manifest)
+    return gallery
+
+
+def named(gallery: Gallery, files: list[Path]) -> np.ndarray:
+    return np.array([answer.person or "" for answer in gallery.identify(files)])
+
+
+def timeline_share(gallery: Gallery, takes: Takes) -> float:
+    """Everyone's later takes in turn, each turn cut short at random so that no window lines up."""
+    random, shares = np.random.default_rng(0), []
+    for _ in range(10):
+        order, turns = random.permutation(list(takes)), []
+        for own in (takes[person] for person in order):
+            csi = [gallery.model.pipeline.read(file).csi for file in own[len(own) // 2 :]]
+            turns.append(np.concatenate(csi)[random.integers(len(csi[0])) :])
+        truth = order.repeat(list(map(len, turns)))
+        seconds = np.arange(len(truth)) / gallery.model.preprocessing.sample_rate
+        (answer,) = gallery.identify(np.concatenate(turns), timeline=True)
+        right = sum(
+            ((start <= seconds) & (seconds < end) & (truth == person)).sum()
+            for start, end, person, _ in answer.timeline or []
+        )
+        shares.append(right / len(truth))
+    return float(np.mean(shares))
+
+
+def main(arguments: list[str]) -> None:
+    flags = Flags(__doc__, Household, Run, LabelledFolder, CaptureOptions, TrainOptions)
+    flags.parse(arguments)
+    devices.use_compilation_cache()
+    workdir, chosen = Path(required("workdir", flags(Run).workdir)).absolute(), flags(Household)
+    takes, rates = takes_by_person(flags(LabelledFolder), chosen), {}
+    for index, members in enumerate(itertools.combinations(takes, chosen.members)):
+        gallery = enrolled(
+            {person: takes[person] for person in members}, flags, workdir / str(index)
+        )
+        own = [(named(gallery, takes[p][len(takes[p]) // 2 :]), p) for p in members]
+        strangers = [file for person in takes.keys() - members for file in takes[person]]
+        rates[", ".join(members)] = (
+            np.mean([np.mean(names == person) for names, person in own]),
+            np.mean([np.mean((names != person) & (names != "")) for names, person in own]),
+            np.mean(named(gallery, strangers) != "") if strangers else np.nan,
+        )
+    rows = [[members, *map(percent, shares)] for members, shares in rates.items()]
+    rows.append(["Mean", *map(mean_and_spread, np.transpose(list(rates.values())))])
+    print(markdown([["Members", "Named", "Misnamed", "Strangers accepted"], *rows]))
+    everyone = enrolled(takes, flags, workdir / "everyone")
+    print(
+        f"\nA timeline of everyone is right {percent(timeline_share(everyone, takes))}% of the time."
+    )
+
+
+if __name__ == "__main__":
+    run(main, "households")

@@ -1,0 +1,58 @@
+"""What goes into a gallery: usable names, each recording once, and a folder's files by person."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from simid_jax.data import labelling
+from simid_jax.data.table import canonical, natural_order
+from simid_jax.deploy.gallery_file import Roll
+from simid_jax.errors import InputError, listing
+
+_SAME_WITHIN = 1e-4
+
+_log = logging.getLogger(__name__)
+
+
+def checked_name(person: str) -> str:
+    """Without the space around it."""
+    if not isinstance(person, str) or not person.strip() or not person.isprintable():
+        raise InputError(f"--person={person!r} is not a printable name")
+    return person.strip()
+
+
+def files_by_person(
+    source: str | None, pattern: str | None, manifest: str | None
+) -> list[tuple[str, Path]]:
+    """Each labelled file after its person, in natural order. Labels match as they do in training."""
+    root, labels, unlabelled = labelling.labelled_files(source, pattern, manifest)
+    if unlabelled:
+        _log.warning("Left out, having no labels: %s", listing(unlabelled))
+    spelled: dict[str, str] = {}
+    return [
+        (spelled.setdefault(canonical(labels[file]["person"]), labels[file]["person"]), root / file)
+        for file in natural_order(labels)
+    ]
+
+
+def first_copies(roll: Roll) -> np.ndarray:
+    """For each recording, the first that equals it. Batch size changes an embedding's last digits."""
+    rows = roll.embeddings
+    direction = np.random.default_rng(0).standard_normal(rows.shape[1], np.float32)
+    along, tolerance = rows @ direction, _SAME_WITHIN * np.abs(rows).max(1)
+    order, first = np.argsort(along), np.arange(len(rows))
+    # Equal rows are close along any direction, though others may lie between them.
+    reach = tolerance[order] * np.sqrt(rows.shape[1])
+    near = np.arange(len(rows) - 1)
+    for apart in range(1, len(rows)):
+        near = near[near + apart < len(rows)]
+        near = near[along[order[near + apart]] - along[order[near]] <= reach[near]]
+        if not len(near):
+            break
+        ours, theirs = order[near], order[near + apart]
+        for columns in (slice(4), slice(None)):  # A few features rule out nearly every pair.
+            same = np.abs(rows[ours, columns] - rows[theirs, columns]).max(1) <= tolerance[ours]
+            ours, theirs = ours[same], theirs[same]
+        np.minimum.at(first, np.maximum(ours, theirs), np.minimum(ours, theirs))
+    return first

@@ -1,0 +1,146 @@
+"""A gallery's file. Listing and removing people need nothing else, and no model."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Self
+
+import filelock
+import numpy as np
+import safetensors.numpy
+from etils import epath
+from jaxtyping import Bool, Float, Int
+
+from simid_jax.errors import InputError, listing
+from simid_jax.files import check_format, is_remote, remove_partial_files, write_atomically
+
+FORMAT_VERSION = 2
+_COLUMNS = ("embeddings", "windows", "scatter", "learned")
+
+
+def folded(name: str) -> str:
+    """Names that are equal in this form are one person's."""
+    return unicodedata.normalize(
+        "NFC", unicodedata.normalize("NFD", " ".join(name.split())).casefold()
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Roll:
+    """Who is enrolled, and what each of their recordings gave. A person's recordings are adjacent."""
+
+    model: str
+    """The identity of the model that made the embeddings."""
+    names: Sequence[str]
+    person: Int[np.ndarray, " recordings"]
+    """Indices into `names`."""
+    embeddings: Float[np.ndarray, "recordings features"]
+    windows: Float[np.ndarray, " recordings"]
+    """0 where that is not known, as in format 1."""
+    scatter: Float[np.ndarray, " recordings"]
+    learned: Bool[np.ndarray, " recordings"]
+
+    @classmethod
+    def of_embeddings(
+        cls, model: str, names: Sequence[str], counts: Sequence[int], embeddings: np.ndarray
+    ) -> Self:
+        """For recordings of which nothing else is known."""
+        unknown, person = (
+            np.zeros(len(embeddings), np.float32),
+            np.arange(len(names)).repeat(counts),
+        )
+        return cls(model, names, person, embeddings, unknown, unknown, unknown.astype(bool))
+
+    def counts(self) -> dict[str, int]:
+        """Each person's number of recordings."""
+        return dict(zip(self.names, np.bincount(self.person).tolist(), strict=True))
+
+    def where(self, mask: np.ndarray) -> Self:
+        """Some of the recordings, and the people who still have one."""
+        rows = np.flatnonzero(mask)[np.argsort(self.person[mask], kind="stable")]
+        people, person = np.unique(self.person[rows], return_inverse=True)
+        columns = {name: getattr(self, name)[rows] for name in _COLUMNS}
+        return type(self)(self.model, [self.names[at] for at in people], person, **columns)
+
+    def followed_by(self, other: "Roll") -> "Roll":
+        """Both, in that order, with a person spelled as at first. `where` sorts them again."""
+        names: list[str] = []
+        index: dict[str, int] = {}
+        for name in (*self.names, *other.names):
+            if index.setdefault(folded(name), len(names)) == len(names):
+                names.append(name)
+        parts = [roll for roll in (self, other) if roll.names]
+        person = [np.array([index[folded(n)] for n in roll.names])[roll.person] for roll in parts]
+        columns = {name: np.concatenate([getattr(p, name) for p in parts]) for name in _COLUMNS}
+        return Roll(other.model, names, np.concatenate(person), **columns)
+
+
+class GalleryFile:
+    """One local file that only its owner can read. Changes are atomic, and writers take turns."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if is_remote(path):
+            raise InputError(f"--gallery={path} is in a bucket, and a gallery must be a local file")
+        self.path = Path(os.path.realpath(Path(path).expanduser()))
+
+    def stamp(self) -> tuple[int, ...]:
+        """Changes when the file does."""
+        status = self.path.stat() if self.path.exists() else None
+        return (status.st_ino, status.st_mtime_ns, status.st_size) if status else ()
+
+    def read(self) -> Roll:
+        """The content, whatever format it is stored in."""
+        if not self.path.is_file():
+            raise InputError(
+                f"--gallery={self.path} is not a gallery file; `simid enroll` makes one"
+            )
+        try:
+            tensors = safetensors.numpy.load_file(self.path)
+            header = json.loads(tensors["header"].tobytes())
+            check_format(self.path, header["format_version"], FORMAT_VERSION)
+            names, counts = list(header["people"]), list(header["people"].values())
+            roll = Roll.of_embeddings(header["model"], names, counts, tensors["embeddings"])
+            if header["format_version"] == 1:
+                return roll
+            return Roll(roll.model, names, roll.person, *(tensors[name] for name in _COLUMNS))
+        except (
+            safetensors.SafetensorError,
+            KeyError,
+            json.JSONDecodeError,
+            UnicodeDecodeError,
+        ) as error:
+            raise InputError(f"--gallery={self.path} is not a gallery, or is damaged") from error
+
+    def write(self, roll: Roll) -> None:
+        """Replaces the content. Call it within `locked`."""
+        header = {"format_version": FORMAT_VERSION, "model": roll.model, "people": roll.counts()}
+        tensors = {name: getattr(roll, name) for name in _COLUMNS}
+        tensors["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+        write_atomically(self.path, safetensors.numpy.save(tensors), private=True)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Waits for other writers, and removes any biometric data that a killed one left."""
+        lock = self.path.with_name(f".{self.path.name}.lock")
+        if self.path.exists() and not lock.exists():
+            self.read()  # Refuses before a lock file appears beside something else.
+        if not self.path.parent.is_dir():
+            raise InputError(f"--gallery={self.path}: the folder {self.path.parent} does not exist")
+        with filelock.FileLock(lock, mode=0o600):
+            remove_partial_files(epath.Path(self.path.parent), self.path.name)
+            yield
+
+    def remove(self, person: str) -> None:
+        """Removes a person and all of their recordings."""
+        if not self.path.exists() and not any(self.path.parent.glob(".*.partial")):
+            self.read()  # Refuses, and leaves no lock file.
+        with self.locked():
+            roll = self.read()
+            if not (own := [at for at, n in enumerate(roll.names) if folded(n) == folded(person)]):
+                known = listing(roll.names, 20)
+                raise InputError(f"--person={person} is not enrolled; there are: {known}")
+            self.write(roll.where(~np.isin(roll.person, own)))

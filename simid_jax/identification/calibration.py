@@ -1,0 +1,162 @@
+"""What a run measures about strangers, on people whom the measuring model did not learn."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Int
+
+from simid_jax.data.table import number
+from simid_jax.identification.evidence import Embedded, Space, energy, person_means
+from simid_jax.identification.impostors import Limit, Pairs, Points, Tail, mean_noise
+from simid_jax.identification.noise import (
+    Noise,
+    Residuals,
+    Sample,
+    Subspace,
+    passing_noises,
+    typical,
+)
+
+_MOST_PAIRS = 2**21
+_TAIL_FIELDS = [field.name for field in dataclasses.fields(Tail)]
+
+
+class Fold(NamedTuple):
+    """Recordings of people whom a model did not learn, in that model's space."""
+
+    space: Space
+    subspace: Subspace | None
+    """Of the people whom it did learn. None where there are too few people to keep any apart."""
+    recordings: Sequence[Embedded]
+    person: Int[np.ndarray, " recordings"]
+    group: Int[np.ndarray, " recordings"]
+    """People are compared within a group, where they are most alike."""
+
+
+class _Group(NamedTuple):
+    whole: Sample
+    single: Sample
+    """One window of each recording."""
+    subspace: Subspace | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """The noise of a window, and impostor distances at three amounts of evidence."""
+
+    noise: Noise
+    tails: tuple[Tail, ...]
+    """Between people's means, between a window and a mean, and between windows."""
+    residuals: Residuals
+    subspace: Subspace | None
+    """The final model's, with a part for each fold's training people, so that it is as rough as
+    the one that the tails were measured with."""
+    _limits: dict[Any, Limit] = dataclasses.field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, folds: Sequence[Fold], subspace: Subspace | None = None) -> Self:
+        """Pools the folds. Each group needs two people, and some person two recordings."""
+        groups = [group for fold in folds for group in _groups(fold)]
+        single = typical(np.concatenate([g.whole.single_window_noises() for g in groups]))
+        passing = typical(np.concatenate([passing_noises(g.whole.evidence) for g in groups]))
+        noise = Noise(single or passing or 0.0, passing)
+        residuals = _residuals(groups, noise) if subspace else Residuals()
+        people = sum(len(np.unique(fold.person)) for fold in folds)
+        most_rows = int((_MOST_PAIRS / len(groups)) ** 0.5)
+        kinds = zip(*(_pairs(g, noise, residuals, most_rows) for g in groups), strict=True)
+        tails = tuple(Tail.of(Pairs.joined(kind), people) for kind in kinds)
+        return cls(noise, tails, residuals, subspace)
+
+    @property
+    def people(self) -> int:
+        """How many people it was measured on."""
+        return int(self.tails[0].people)
+
+    def limit(self, share: float, usual: float | None = None) -> Limit:
+        """The distance that this share of impostor pairs falls below, for any amount of noise."""
+        if (share, usual) not in self._limits:
+            distances = np.array([tail.predicted(share, usual) for tail in self.tails])
+            self._limits[share, usual] = Limit(
+                distances, np.array([tail.noise for tail in self.tails])
+            )
+        return self._limits[share, usual]
+
+    def spread(self, noise: float) -> float:
+        """The standard deviation that the low tail of log distances has, at this much noise."""
+        low, high = (self.limit(share).at(np.array(noise)) for share in (0.0228, 0.1587))
+        return max(float(np.log(high / low)), 0.01)
+
+    def to_tensors(self) -> dict[str, np.ndarray]:
+        """Named arrays that `from_tensors` reads."""
+        tensors = {"noise": np.array(self.noise, float), "residuals": np.array(self.residuals)}
+        for name in _TAIL_FIELDS:
+            tensors[f"tails/{name}"] = np.array([getattr(tail, name) for tail in self.tails])
+        return tensors | (vars(self.subspace) if self.subspace else {})
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, np.ndarray]) -> Self:
+        """The inverse of `to_tensors`."""
+        single, passing = tensors["noise"].tolist()
+        tails = zip(*(tensors[f"tails/{name}"] for name in _TAIL_FIELDS), strict=True)
+        subspace = None
+        if "centres" in tensors:
+            subspace = Subspace(tensors["centres"], tensors["directions"])
+        return cls(
+            noise=Noise(single, None if np.isnan(passing) else passing),
+            tails=tuple(Tail(*fields) for fields in tails),
+            residuals=Residuals(*tensors["residuals"].tolist()),
+            subspace=subspace,
+        )
+
+
+def _groups(fold: Fold) -> list[_Group]:
+    middles = [len(recording.starts) // 2 for recording in fold.recordings]
+    whole = fold.space.evidence(fold.recordings)
+    single = fold.space.evidence(
+        [one.part(at, at + 1) for one, at in zip(fold.recordings, middles, strict=True)]
+    )
+    groups = []
+    for members in (fold.group == group for group in np.unique(fold.group)):
+        person = number(fold.person[members])
+        if person.max():
+            samples = Sample(whole[members], person), Sample(single[members], person)
+            groups.append(_Group(*samples, fold.subspace))
+    return groups
+
+
+def _residuals(groups: Sequence[_Group], noise: Noise) -> Residuals:
+    outside, total, residual, expected = [], [], [], []
+    for whole, _, subspace in groups:
+        assert subspace
+        outside.append(subspace.outside(deviations := whole.deviations()))
+        total.append(energy(deviations))
+        residual.append(subspace.residual(person_means(whole.evidence.points, whole.person)))
+        expected.append(mean_noise(noise.of(whole.evidence), whole.person))
+    share = typical(np.concatenate(outside) / (np.concatenate(total) + 1e-30)) or 0.0
+    floor = np.median(np.concatenate(residual) - share * np.concatenate(expected))
+    return Residuals(max(0.0, float(floor)), share)
+
+
+def _pairs(group: _Group, noise: Noise, residuals: Residuals, most: int) -> list[Pairs]:
+    def side(
+        points: np.ndarray, expected: np.ndarray, person: np.ndarray
+    ) -> tuple[Points, np.ndarray]:
+        rows = np.random.default_rng(0).permutation(len(points))[: max(most, 2)]
+        points, expected = points[rows], expected[rows]
+        residual = group.subspace.residual(points) if group.subspace else expected
+        return Points(points, expected, residuals.excess(residual, expected)), person[rows]
+
+    (whole, person), single = group.whole, group.single.evidence
+    means = person_means(whole.points, person)
+    people = side(means, mean_noise(noise.of(whole), person), np.arange(len(means)))
+    windows = side(single.points, noise.of(single), person)
+    return [
+        Pairs.between(first, second, ours[:, None] != theirs)
+        for (first, ours), (second, theirs) in (
+            (people, people),
+            (windows, people),
+            (windows, windows),
+        )
+    ]

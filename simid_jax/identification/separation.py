@@ -1,0 +1,76 @@
+"""How well enrolled people are told apart, by leaving some of their recordings out in turn."""
+
+import collections
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from simid_jax.evaluation.intervals import wilson
+from simid_jax.identification.evidence import Evidence
+from simid_jax.identification.identifier import FALSE_ACCEPT_RATE, Identifier
+
+_ROUNDS, _MOST_QUERIES = 5, 4096
+_USELESS_BELOW, _WEAK_BELOW = 0.1, 0.6
+
+
+class PersonCheck(NamedTuple):
+    """Shares of one person's left-out recordings. None with only one recording."""
+
+    person: str
+    recordings: int
+    told_apart: float | None
+    """With the person as the best candidate."""
+    named: float | None
+    """That also pass the default threshold."""
+    taken_for: str | None
+    """The commonest wrong candidate."""
+
+
+class Separation(NamedTuple):
+    """Means over the people who could be checked."""
+
+    verdict: Literal["good", "weak", "useless", "unknown"]
+    told_apart: float | None
+    named: float | None
+    chance: float
+    people: list[PersonCheck]
+
+
+def separation(
+    make: Callable[[Evidence, np.ndarray], Identifier],
+    evidence: Evidence,
+    person: Int[np.ndarray, " recordings"],
+    names: Sequence[str],
+) -> Separation:
+    """`person` must be sorted. `make` builds the identifier for the recordings that stay."""
+    counts = np.bincount(person)
+    take = np.arange(len(person)) - np.searchsorted(person, person)
+    # Neighbouring takes leave together, since they are more alike than later queries will be.
+    turn = np.where(counts[person] > 1, take * _ROUNDS // counts[person], -1)
+    answers = collections.defaultdict(list)
+    for out in (turn == value for value in np.unique(turn[turn >= 0]) if len(names) > 1):
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(out))[:_MOST_QUERIES]
+        verdicts = make(evidence[~out], person[~out]).judge(evidence[rows], FALSE_ACCEPT_RATE)
+        for own, *answer in zip(person[rows], verdicts.people[:, 0], verdicts.named(), strict=True):
+            answers[own].append(answer)
+
+    def check(own: int) -> PersonCheck:
+        if own not in answers:
+            return PersonCheck(names[own], int(counts[own]), None, None, None)
+        best, named = np.transpose(answers[own])
+        wrong = collections.Counter(best[best != own]).most_common(1)
+        shares = float(np.mean(best == own)), float(np.mean(named == own))
+        return PersonCheck(
+            names[own], int(counts[own]), *shares, names[wrong[0][0]] if wrong else None
+        )
+
+    people, chance = [check(own) for own in range(len(names))], 1 / len(names)
+    if not answers:
+        return Separation("unknown", None, None, chance, people)
+    told_apart, named = np.mean([people[own][2:4] for own in answers], axis=0).tolist()
+    beats_chance = wilson(told_apart, sum(map(len, answers.values())))[0] > chance
+    if named < _USELESS_BELOW or not beats_chance:
+        return Separation("useless", told_apart, named, chance, people)
+    return Separation("weak" if named < _WEAK_BELOW else "good", told_apart, named, chance, people)

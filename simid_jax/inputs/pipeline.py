@@ -1,0 +1,116 @@
+"""Reads a capture and cuts it into windows, in the same way for training, testing and use."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from simid_jax.captures import Capture, read_capture
+from simid_jax.inputs.preprocessing import Preprocessing, Stretch, TooShort
+from simid_jax.options import CaptureOptions
+from simid_jax.signal.windows import cut_windows, elapsed, packet_rate, window_starts
+
+Recording = str | os.PathLike[str] | np.ndarray | Capture
+"""A file, a capture that was read from one, or unprocessed CSI as [packets, channels]."""
+WHOLE = (0.0, 1.0)
+
+_log = logging.getLogger(__name__)
+
+
+class Windows(NamedTuple):
+    """A recording as the model takes it."""
+
+    signals: Float[np.ndarray, "windows time features"]
+    starts: Float[np.ndarray, " windows"]
+    """Where each begins in its capture, in window lengths."""
+    static: Float[np.ndarray, " channels"]
+    """The mean amplitude, with its gain, which the static control compares."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Pipeline:
+    """How files are read, and what is then done to their CSI."""
+
+    preprocessing: Preprocessing
+    reading: CaptureOptions = CaptureOptions()
+
+    def reading_as(self, options: CaptureOptions) -> Self:
+        """With the options that are given in place of its own."""
+        reading = dataclasses.replace(self.reading, **options.reading().given())
+        return dataclasses.replace(self, reading=reading)
+
+    def read(
+        self,
+        recording: Recording,
+        options: CaptureOptions = CaptureOptions(),
+        name: str = "the recording",
+    ) -> Capture:
+        """Where `options` give no time axis, the run's is only a hint: a file may be transposed."""
+        if isinstance(recording, Capture):
+            return recording
+        if isinstance(recording, np.ndarray | jax.Array):
+            return Capture(np.asarray(recording), "array", name=name)
+        reading = dataclasses.replace(self.reading_as(options).reading, time_axis=options.time_axis)
+        capture = read_capture(
+            recording, reading, self.preprocessing.channels, self.reading.time_axis
+        )
+        rate = self.preprocessing.sample_rate
+        if rate and not reading.sample_rate and not _has_clock(capture):
+            _log.warning("%s has no timestamps, and is taken to be at %g Hz.", capture.name, rate)
+        return capture
+
+    def stretches(self, capture: Capture) -> list[Stretch]:
+        """Every unbroken stretch of a capture, evenly sampled."""
+        return self.preprocessing.stretches(capture, self.reading.sample_rate)
+
+    def windows(self, capture: Capture) -> Windows:
+        """Windows that cover every stretch of a capture that is long enough for one."""
+        return self.cut(self.stretches(capture), capture.name)
+
+    def cut(self, stretches: Sequence[Stretch], name: str) -> Windows:
+        """`windows`, for stretches that are at hand."""
+        length = self.preprocessing.length
+        if not (usable := [one for one in stretches if len(one.samples) >= length]):
+            most = max((len(one.samples) for one in stretches), default=0)
+            between = " between gaps" if len(stretches) > 1 else ""
+            raise TooShort(f"{name} is too short: {most} samples{between} of {length} needed")
+        smoothed = [self.preprocessing.smooth(cut_windows(one.samples, length)) for one in usable]
+        starts = [one.start + window_starts(len(one.samples), length) for one in usable]
+        return self.finished(np.concatenate(smoothed), np.concatenate(starts) / length)
+
+    def finished(self, smoothed: np.ndarray, starts: np.ndarray) -> Windows:
+        """From windows that have been through the filter and the decimation."""
+        static = self.preprocessing.amplitudes(smoothed).mean(1).mean(0)
+        return Windows(self.preprocessing.levelled(smoothed), starts, static)
+
+    def seconds(
+        self, capture: Capture, starts: np.ndarray
+    ) -> Float[np.ndarray, "windows 2"] | None:
+        """When each window starts and ends. None where neither the file nor a rate tells."""
+        samples = (starts[:, None] + [0, 1]) * self.preprocessing.length
+        if self.preprocessing.sample_rate:
+            return samples / self.preprocessing.sample_rate
+        if capture.timestamps is not None and _has_clock(capture):
+            return np.interp(samples, np.arange(len(capture.csi)), elapsed(capture.timestamps))
+        return samples / self.reading.sample_rate if self.reading.sample_rate else None
+
+
+def part_of(stretches: Sequence[Stretch], part: Sequence[float]) -> list[Stretch]:
+    """The samples between two fractions of all that there are."""
+    counts = np.array([len(stretch.samples) for stretch in stretches])
+    first, last = np.round(np.multiply(part, counts.sum())).astype(int)
+    bounds = zip(stretches, counts.cumsum() - counts, strict=True)
+    return [
+        Stretch(start + max(0, first - before), samples[max(0, first - before) : last - before])
+        for (start, samples), before in bounds
+        if before < last and first < before + len(samples)
+    ]
+
+
+def _has_clock(capture: Capture) -> bool:
+    return capture.timestamps is not None and bool(packet_rate(capture.timestamps))

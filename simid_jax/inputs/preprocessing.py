@@ -1,0 +1,177 @@
+"""The arithmetic between a capture and a model, with every constant that it depends on."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+from simid_jax import settings
+from simid_jax.captures import Capture
+from simid_jax.errors import InputError
+from simid_jax.signal.lowpass import (
+    CUTOFF_HZ,
+    ORDER,
+    PAD_SAMPLES,
+    decimation_step,
+    kept_samples,
+    lowpass,
+)
+from simid_jax.signal.outliers import remove_outliers
+from simid_jax.signal.windows import LONGEST_GAP_SECONDS, elapsed, packet_rate, resample, stretches
+
+SHORTEST_RECORDING = 2 * PAD_SAMPLES
+MOST_RESAMPLED_VALUES = 2**28
+
+
+class TooShort(InputError):
+    """A recording holds no whole window."""
+
+
+class Stretch(NamedTuple):
+    """Evenly spaced samples without a gap, and how many samples into their capture they begin."""
+
+    start: int
+    samples: Float[np.ndarray, "time features"]
+
+
+def check_signal(csi: np.ndarray, name: str) -> None:
+    """Refuses CSI that would give a meaningless embedding."""
+    if not csi.size:
+        raise InputError(f"{name} is empty")
+    if not np.isfinite(csi).all():
+        raise InputError(f"{name} holds NaN or infinite values")
+    if len(csi) > 1 and (csi[-1] == csi[0]).all() and (csi == csi[0]).all():
+        raise InputError(f"{name} is constant: every packet is the same")
+
+
+def _ranged(default: Any, least: float, most: float) -> Any:
+    return dataclasses.field(default=default, metadata={"least": least, "most": most})
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """In order: amplitude, outlier rule, even sampling, windows, filter, decimation and gain."""
+
+    length: int = _ranged(dataclasses.MISSING, 1, 2**24)
+    """Samples in a window, before decimation."""
+    channels: int = _ranged(dataclasses.MISSING, 1, 2**24)
+    sample_rate: float | None = _ranged(None, 0.01, 10**5)
+    """None takes packets as they come."""
+    cutoff_hz: float | None = _ranged(None, 0.001, 10**5)
+    step: int = _ranged(1, 1, 2**24)
+    outliers: Literal["iqr", "hampel", "zscore"] | None = None
+    keep_phase: bool = False
+    """Gives real parts and then imaginary parts, in place of amplitudes."""
+    unit_gain: bool = False
+    """Divides each window by its mean amplitude."""
+    filter_order: int = _ranged(ORDER, 1, 8)
+    filter_padding: int = _ranged(PAD_SAMPLES, 0, 2**24)
+    longest_gap_seconds: float = _ranged(LONGEST_GAP_SECONDS, 0.001, 10**5)
+    """A longer gap between packets is not interpolated over, and no window spans it."""
+
+    def __post_init__(self) -> None:
+        if self.cutoff_hz is None:
+            if self.step > 1:
+                raise InputError(f"a step of {self.step} needs a cutoff_hz to filter with")
+        elif self.sample_rate is None or self.sample_rate <= 2 * self.cutoff_hz:
+            needed = f"a sample rate above {2 * self.cutoff_hz:g} Hz"
+            raise InputError(f"a cutoff_hz of {self.cutoff_hz:g} needs {needed}")
+        elif self.length <= self.filter_padding:
+            raise InputError(f"the filter needs a length above {self.filter_padding} samples")
+
+    @classmethod
+    def simid(cls, length: int, channels: int, sample_rate: float | None) -> Self:
+        """SimID's 2 Hz filter and decimation to about 25 Hz, as far as the rate allows."""
+        if sample_rate is None or sample_rate <= 2 * CUTOFF_HZ:
+            return cls(length, channels, sample_rate)
+        return cls(length, channels, sample_rate, CUTOFF_HZ)._with_usual_step()
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """With other settings. Unless they are among them, the length and the step follow."""
+        if changes.keys().isdisjoint({"length", "sample_rate", "cutoff_hz"}):
+            return settings.override(self, changes, "preprocessing")
+        new = settings.override(dataclasses.replace(self, step=1), changes, "preprocessing")
+        if "length" not in changes and self.sample_rate and new.sample_rate:
+            length = int((self.length - 1) * new.sample_rate / self.sample_rate) + 1
+            new = dataclasses.replace(new, length=length)
+        return new if "step" in changes else new._with_usual_step()
+
+    def _with_usual_step(self) -> Self:
+        if not (self.sample_rate and self.cutoff_hz):
+            return self
+        step = decimation_step(self.sample_rate, self.cutoff_hz)
+        return dataclasses.replace(self, step=min(step, max(1, self.length // SHORTEST_RECORDING)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Time and channels of one window, as the model takes it."""
+        return len(kept_samples(self.length, self.step)), self.channels * (1 + self.keep_phase)
+
+    def stretches(self, capture: Capture, untimed_rate: float | None = None) -> list[Stretch]:
+        """A capture's samples. `untimed_rate` is its packet rate if it has no working clock."""
+        samples = self._features(capture.csi, capture.name)
+        times, rate = capture.timestamps, self.sample_rate
+        if not rate:
+            return [Stretch(0, samples)]
+        if times is not None and packet_rate(times):
+            unbroken, seconds = stretches(times, self.longest_gap_seconds), elapsed(times)
+        elif untimed_rate and untimed_rate != rate:
+            times = seconds = np.arange(len(samples)) / untimed_rate
+            unbroken = [slice(0, len(samples))]
+        else:
+            return [Stretch(0, samples)]
+        count = sum(np.ptp(times[part]) * rate + 1 for part in unbroken)
+        if count * samples.shape[1] > MOST_RESAMPLED_VALUES:
+            limit = f"{MOST_RESAMPLED_VALUES:,} values"
+            raise InputError(f"{capture.name} at {rate:g} Hz passes {limit}")
+        return [
+            Stretch(round(seconds[part.start] * rate), resample(samples[part], times[part], rate))
+            for part in unbroken
+        ]
+
+    def smooth(self, windows: np.ndarray) -> np.ndarray:
+        """The filter and the decimation, along the last axis but one."""
+        if self.sample_rate and self.cutoff_hz:
+            windows = lowpass(
+                windows,
+                self.sample_rate,
+                self.cutoff_hz,
+                self.step,
+                self.filter_order,
+                self.filter_padding,
+            )
+        return windows.astype(np.float32)
+
+    def amplitudes(self, windows: Any) -> Any:
+        """Of windows that are NumPy's or JAX's."""
+        if not self.keep_phase:
+            return windows
+        return (windows[..., : self.channels] ** 2 + windows[..., self.channels :] ** 2) ** 0.5
+
+    def levelled(self, windows: Any) -> Any:
+        """Smoothed windows, NumPy's or JAX's, with the gain taken out if `unit_gain` asks."""
+        if not self.unit_gain:
+            return windows
+        return windows / (abs(self.amplitudes(windows)).mean((-2, -1), keepdims=True) + 1e-30)
+
+    def _features(self, csi: np.ndarray, name: str) -> np.ndarray:
+        if csi.ndim != 2:
+            raise InputError(f"{name} has shape {csi.shape}, not [packets, channels]")
+        if csi.shape[1] != self.channels:
+            hint = "; it looks transposed (see --time_axis)" if len(csi) == self.channels else ""
+            raise InputError(f"{name} has {csi.shape[1]} channels, not {self.channels}{hint}")
+        check_signal(csi, name)
+        if self.keep_phase:
+            if not np.iscomplexobj(csi):
+                raise InputError(f"{name} holds amplitudes, but this model needs complex CSI")
+            samples = np.concatenate([csi.real, csi.imag], axis=1)
+        else:
+            samples = np.abs(csi.astype(np.complex128)) if np.iscomplexobj(csi) else csi
+        return remove_outliers(samples, self.outliers) if self.outliers else samples
+
+
+XRF55 = Preprocessing.simid(length=1000, channels=270, sample_rate=200.0)
+WI_PER81 = Preprocessing(length=100, channels=52, outliers="iqr")
+"""For amplitudes. Complex CSI gets no outlier rule."""

@@ -1,0 +1,80 @@
+"""From data flags to `Data`: for a new run, for a stored one, and for a test on other data."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from simid_jax import settings
+from simid_jax.errors import InputError
+from simid_jax.inputs import Pipeline, Preprocessing
+from simid_jax.options import DataOptions
+from simid_jax.runs.data import Data
+from simid_jax.runs.sources import SOURCES, Source, choose_source
+from simid_jax.runs.sources.base import SPLIT_FLAGS
+from simid_jax.storage import RunConfig
+from simid_jax.training import Plan
+
+_log = logging.getLogger(__name__)
+
+
+def with_overrides(options: DataOptions, overrides: settings.Overrides) -> DataOptions:
+    """With `data.*` and `reading.*` set, and the data set as a name even if it came as a class."""
+    if choice := overrides["dataset"].get("name") or options.dataset:
+        options = dataclasses.replace(options, dataset=SOURCES.part(choice).name)
+    reading = settings.override(options.reading(), overrides["reading"], "reading")
+    options = dataclasses.replace(options, **vars(reading))
+    return settings.override(options, overrides["data"], "data")
+
+
+def planned(usual: Preprocessing, plan: Plan, changes: Mapping[str, Any]) -> Preprocessing:
+    """A source's usual preprocessing, as the encoder, the recipe and then the user want it."""
+    keep_phase = plan.input_kind == "complex"
+    chosen = dataclasses.replace(usual, keep_phase=keep_phase, unit_gain=plan.recipe.unit_gain)
+    if (chosen := chosen.changed(changes)).keep_phase != keep_phase:
+        raise InputError(
+            f"--encoder={plan.encoder.name} needs preprocessing.keep_phase={keep_phase}"
+        )
+    return chosen
+
+
+def open_data(source: Source, preprocessing: Preprocessing, validate: bool = False) -> Data:
+    """A source, split as its options say."""
+    split = source.split(preprocessing, validate)
+    _log.info("Split: %s.", split.description)
+    return Data(source, split, Pipeline(preprocessing, source.reading()))
+
+
+def open_for_run(data: DataOptions | Data, config: RunConfig) -> Data:
+    """The run's own data, or other data under the run's preprocessing, which is all to be tested."""
+    preprocessing = config.pipeline.preprocessing
+    if isinstance(data, Data):
+        return data.under(preprocessing)
+    if data.dataset:
+        data = dataclasses.replace(data, dataset=SOURCES.part(data.dataset).name)
+    if is_own := _names_own_data(data, config):
+        held_out = dict.fromkeys(SPLIT_FLAGS) if data.given().keys() & {*SPLIT_FLAGS} else {}
+        data = dataclasses.replace(config.data, **held_out | data.given())
+    elif data.dataset is None:
+        raise InputError("this run has no data set of its own; name one with --dataset")
+    else:
+        flags, reading = SOURCES.part(data.dataset).kind.flags, config.pipeline.reading
+        kept = {n: getattr(reading, n) for n in ("array_name", "capture_format") if n in flags}
+        kept["data_dir"] = config.data.data_dir
+        data = DataOptions(**kept | data.given())
+    source, _ = choose_source(data, config.dataset if is_own else None)
+    shapes = config.model.shapes
+    if shapes.full_length and shapes.step == source.stored_step(preprocessing):
+        preprocessing = dataclasses.replace(preprocessing, step=shapes.step)  # It reads these too.
+    if is_own:
+        validates = bool(config.recipe and config.recipe.validate_every)
+        return open_data(source, preprocessing, validates)
+    pipeline = Pipeline(preprocessing, source.reading())
+    return Data(source, source.foreign_split(preprocessing), pipeline)
+
+
+def _names_own_data(options: DataOptions, config: RunConfig) -> bool:
+    if not config.data.dataset or not options.dataset:
+        return bool(config.data.dataset)
+    spellings = options, choose_source(options)[0].options
+    return any(one.given().items() <= config.data.given().items() for one in spellings)

@@ -1,0 +1,103 @@
+"""A table's recordings in memory, as windows."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt64
+
+from simid_jax.data.table import Table, number
+from simid_jax.identification import Embedded
+
+
+@dataclasses.dataclass(frozen=True)
+class Recordings:
+    """The first three fields have an entry for each window, and the others for each recording."""
+
+    signals: Float[np.ndarray, "windows time channels"]
+    starts: Float[np.ndarray, " windows"]
+    owner: Int[np.ndarray, " windows"]
+    """Its recording. A recording's windows are adjacent."""
+    table: Table
+    static: Float[np.ndarray, "recordings channels"]
+    digests: UInt64[np.ndarray, " recordings"]
+    learned: Bool[np.ndarray, " recordings"]
+    """Whether the run under test was trained on it."""
+    marks: Sequence[np.ndarray]
+
+    def where(self, mask: Bool[np.ndarray, " recordings"]) -> Self:
+        """A copy of some of the recordings."""
+        windows = mask[self.owner]
+        return type(self)(
+            signals=self.signals[windows],
+            starts=self.starts[windows],
+            owner=(mask.cumsum() - 1)[self.owner[windows]],
+            table=self.table[mask],
+            static=self.static[mask],
+            digests=self.digests[mask],
+            learned=self.learned[mask],
+            marks=[self.marks[at] for at in np.flatnonzero(mask).tolist()],
+        )
+
+    def window_table(self) -> Table:
+        """A row for each window, which is what training samples from."""
+        position = np.arange(len(self.owner)) - np.searchsorted(self.owner, self.owner)
+        table = self.table[self.owner]
+        return dataclasses.replace(table, window=table.window * (position.max() + 1) + position)
+
+    def embedded(self, embeddings: Float[np.ndarray, "windows features"]) -> list[Embedded]:
+        """The embeddings of `signals`, by recording."""
+        return _grouped(embeddings, self.starts, self.owner)
+
+    def by_capture(self, embeddings: np.ndarray) -> "Captures":
+        """Joins recordings that are parts of one file, as enrolling or identifying it would."""
+        capture = number(self.table.origin, self.table.role)
+        first = np.unique(capture, return_index=True)[1]
+        return Captures(_grouped(embeddings, self.starts, capture[self.owner]), self.table[first])
+
+    def digest(self) -> str:
+        """Changes with any value or label."""
+        table = self.table
+        labels = "\n".join([*table.person, *table.action, *table.scene, *table.role]).encode()
+        return hashlib.sha256(self.digests.tobytes() + labels).hexdigest()
+
+
+class Captures(NamedTuple):
+    """Embedded captures, with a row of labels for each."""
+
+    embedded: list[Embedded]
+    table: Table
+
+
+def _grouped(embeddings: np.ndarray, starts: np.ndarray, group: np.ndarray) -> list[Embedded]:
+    rows = np.split(np.lexsort((starts, group)), np.bincount(group).cumsum()[:-1])
+    return [Embedded(embeddings[own], starts[own]) for own in rows]
+
+
+class WindowBuffer:
+    """Collects windows without a second copy, where each recording has the one that is expected."""
+
+    def __init__(self, expected: int, shape: tuple[int, int]) -> None:
+        self._array, self._count = _aligned_empty((expected, *shape)), 0
+
+    def add(self, windows: np.ndarray) -> None:
+        """Appends them, and makes room if need be."""
+        stop = self._count + len(windows)
+        if stop > len(self._array):
+            larger = _aligned_empty((2 * stop, *self._array.shape[1:]))
+            larger[: self._count] = self.filled()
+            self._array = larger
+        self._array[self._count : stop], self._count = windows, stop
+
+    def filled(self) -> np.ndarray:
+        """All that was added."""
+        return self._array[: self._count]
+
+
+def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+    """On a 64-byte boundary, where JAX's CPU backend uses an array without copying it."""
+    buffer = np.empty(math.prod(shape) + 16, np.float32)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)

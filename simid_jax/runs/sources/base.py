@@ -1,0 +1,140 @@
+"""What a run needs from a source of data, and what a source gets for free."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+
+from simid_jax.captures import Capture
+from simid_jax.data import households
+from simid_jax.data.protocols import held_out_split
+from simid_jax.data.table import Split, Table
+from simid_jax.errors import InputError
+from simid_jax.inputs import Pipeline, Preprocessing, Windows
+from simid_jax.inputs.fingerprints import Fingerprint
+from simid_jax.inputs.pipeline import WHOLE, part_of
+from simid_jax.inputs.preprocessing import TooShort
+from simid_jax.options import CaptureOptions, DataOptions
+from simid_jax.runs.sources.survey import Extent, Survey
+from simid_jax.training import SourceDefaults
+
+TEST_FLAGS = ("test_people", "test_actions", "test_scenes")
+SPLIT_FLAGS = (*TEST_FLAGS, "hold_out")
+
+
+class Source:
+    """Labelled captures. A subclass needs only `table` and `capture`.
+
+    It must be a fixed snapshot: a row gives the same capture for as long as the object lives.
+    Further keyword defaults of its `__init__` are its settings.
+    """
+
+    flags: ClassVar[tuple[str, ...]] = ("source", "sample_rate", *SPLIT_FLAGS)
+    """The data flags that it takes. Any other is refused."""
+    protocols: ClassVar[tuple[str, ...]] = ()
+    """What `--protocol` may be, the default first."""
+    takes_several_sources: ClassVar[bool] = False
+    simulated: bool = False
+    sample_rate: float | None = None
+    """Packets a second in captures without timestamps, unless `--sample_rate` is given."""
+    control: Preprocessing | None = None
+    """For the static control, where that is not to see what the model sees."""
+
+    def __init__(self, options: DataOptions) -> None:
+        self.options = options
+
+    def table(self) -> Table:
+        """The labels of every capture."""
+        raise NotImplementedError
+
+    def capture(self, row: int) -> Capture | np.ndarray:
+        """The unprocessed capture for a row of the table. An array is [packets, channels]."""
+        raise NotImplementedError
+
+    def captures(self, rows: np.ndarray) -> Iterator[Capture]:
+        """Many captures, in order. Override it where reading them together is quicker."""
+        for row in rows.tolist():
+            found = self.capture(row)
+            if not isinstance(found, Capture):
+                found = Capture(np.asarray(found), "array", name=f"recording {row}")
+            yield found
+
+    def training_defaults(self) -> SourceDefaults:
+        """The default method, and changes to recipes."""
+        return SourceDefaults()
+
+    def reading(self) -> CaptureOptions:
+        """How its files are read, which is also how a run will read new ones."""
+        own = self.options.reading()
+        return dataclasses.replace(own, sample_rate=own.sample_rate or self.sample_rate)
+
+    def default_preprocessing(self, keep_phase: bool) -> Preprocessing:
+        """SimID's filter, with a window that nearly all captures can fill."""
+        cut = self._holds_out_takes(self._survey.table) and households.needs_cutting(
+            self._survey.table
+        )
+        return self._survey.preprocessing(households.MOST_PARTS if cut else 1)
+
+    def split(self, preprocessing: Preprocessing, validate: bool) -> Split:
+        """Which recordings train and test. With `validate`, the method wants a validation set."""
+        table, windows = self._survey.usable(preprocessing)
+        if self._holds_out_takes(table):
+            return households.later_takes_split(table, windows)
+        return held_out_split(table, *(getattr(self.options, flag) or () for flag in TEST_FLAGS))
+
+    def foreign_split(self, preprocessing: Preprocessing) -> Split:
+        """What a run that was trained on other data is tested on."""
+        if self.protocols or self.options.given().keys() & {*SPLIT_FLAGS}:
+            return self.split(preprocessing, validate=False)
+        table, _ = self._survey.usable(preprocessing)
+        return Split(table[np.zeros(len(table), bool)], table, description="all recordings")
+
+    def stored_step(self, preprocessing: Preprocessing) -> int:
+        """The decimation that it would rather give its windows at."""
+        return preprocessing.step
+
+    def windows(
+        self, pipeline: Pipeline, table: Table
+    ) -> Iterator[tuple[Windows, Fingerprint] | None]:
+        """Each row through the pipeline. None for a part of a capture that holds no window."""
+        for capture, parts in self.parts(table):
+            stretches = pipeline.stretches(capture)
+            for part in parts:
+                try:
+                    windows = pipeline.cut(part_of(stretches, part), capture.name)
+                except TooShort:
+                    if tuple(part) == WHOLE:
+                        raise
+                    yield None
+                else:
+                    yield windows, Fingerprint.of(capture.csi, part)
+
+    def parts(self, table: Table) -> Iterator[tuple[Capture, np.ndarray]]:
+        """Each capture once, with the parts of it that neighbouring rows stand for."""
+        firsts = np.flatnonzero(np.diff(table.row, prepend=-1))
+        bounds = itertools.pairwise([*firsts, len(table)])
+        for capture, (first, last) in zip(self.captures(table.row[firsts]), bounds, strict=True):
+            yield capture, table.part[first:last]
+
+    def extents(self, table: Table) -> list[Extent]:
+        """The size of every capture. Override it where that is known without reading them."""
+        return [Extent.of(capture) for capture in self.captures(table.row)]
+
+    @functools.cached_property
+    def _survey(self) -> Survey:
+        table = self.table()
+        if not isinstance(table, Table) or not len(table):
+            raise InputError(f"--dataset={self.options.dataset} gave no table of recordings")
+        return Survey(table, self.extents(table), self.reading().sample_rate)
+
+    def _holds_out_takes(self, table: Table) -> bool:
+        if named := self.options.given().keys() & {*TEST_FLAGS}:
+            if self.options.hold_out:
+                raise InputError(f"--hold_out does not go with --{min(named)}")
+            return False
+        if self.options.hold_out:
+            return self.options.hold_out == "takes"
+        return households.suits_later_takes(table)

@@ -1,0 +1,55 @@
+"""A user's own folder of captures."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from simid_jax.captures import Capture
+from simid_jax.data.table import Table
+from simid_jax.errors import listing
+from simid_jax.runs.sources.base import SPLIT_FLAGS
+from simid_jax.runs.sources.prepared import Prepared
+from simid_jax.runs.sources.survey import Extent
+
+_log = logging.getLogger(__name__)
+
+
+class Folder(Prepared):
+    """Files labelled by `--pattern` or `--manifest`."""
+
+    builder_name = "Folder"
+    builder_flags = ("source", "pattern", "manifest", "time_axis", "capture_format", "array_name")
+    flags = (*builder_flags, "sample_rate", *SPLIT_FLAGS)
+
+    def table(self) -> Table:
+        return _table(self.builder.entries())
+
+    def captures(self, rows: np.ndarray) -> Iterator[Capture]:
+        return map(self.builder.capture_of, self.builder.examples(rows))
+
+    def extents(self, table: Table) -> list[Extent]:
+        return [Extent(e.packets, e.channels, e.rate, e.seconds) for e in self.builder.entries()]
+
+    def report(self, builder: Any) -> None:
+        entries = builder.entries()
+        table, packets = _table(entries), [entry.packets for entry in entries]
+        _log.info(
+            "Found %s recordings of %d to %d packets: %d people, %d actions, %d scenes.",
+            *(f"{len(table):,}", min(packets), max(packets)),
+            *(len(set(column)) for column in (table.person, table.action, table.scene)),
+        )
+        if unlabelled := builder.unlabelled():
+            _log.warning("Left out, having no labels: %s", listing(unlabelled))
+        if damaged := [entry for entry in entries if entry.skipped]:
+            names, lost = listing(e.file for e in damaged), sum(e.skipped for e in damaged)
+            _log.warning("Skipped %d damaged or odd packets, in %s", lost, names)
+
+
+def _table(entries: list[Any]) -> Table:
+    def column(name: str) -> list[str]:
+        return [getattr(entry, name) for entry in entries]
+
+    labels = {name: column(name) for name in ("action", "scene", "take")}
+    return Table.of(column("person"), origin=column("file"), **labels)

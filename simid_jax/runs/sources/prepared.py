@@ -1,0 +1,54 @@
+"""What the sources that TFDS keeps have in common."""
+
+import functools
+import logging
+from typing import Any, ClassVar
+
+from simid_jax.errors import one_of
+from simid_jax.runs.sources.base import Source
+
+_MOST_NAMED = 10
+
+_log = logging.getLogger(__name__)
+
+
+class Prepared(Source):
+    """A source whose builder prepares it on first use."""
+
+    builder_name: ClassVar[str]
+    """Its class in `tfds_builders`, which takes seconds to import."""
+    builder_flags: ClassVar[tuple[str, ...]] = ()
+    picture_config: ClassVar[str | None] = None
+    """The config that `--png_tree` writes out, if it has one."""
+
+    @functools.cached_property
+    def builder(self) -> Any:
+        """The builder of `--builder_config`, prepared."""
+        return self.prepare(self.options.builder_config)
+
+    def prepare(self, config: str | None) -> Any:
+        """Prepares one config if need be, and reports what is left out."""
+        import tfds_builders  # Runs on arrays must work without TFDS.
+
+        kind, given = getattr(tfds_builders, self.builder_name), self.options.given()
+        arguments = {flag: given[flag] for flag in self.builder_flags if flag in given}
+        if config:
+            names = [known.name for known in kind.BUILDER_CONFIGS]
+            arguments["config"] = one_of("--builder_config", config, names)
+        builder = kind(data_dir=self.options.data_dir, **arguments)
+        builder.download_and_prepare()
+        reasons = sorted(builder.metadata["left_out"].values())
+        for reason in reasons[:_MOST_NAMED]:
+            _log.warning("Left out %s", reason)
+        if more := reasons[_MOST_NAMED:]:
+            _log.warning("Left out %d more, listed in %s", len(more), builder.data_dir)
+        self.report(builder)
+        return builder
+
+    def report(self, builder: Any) -> None:
+        """Says what else there is to know about freshly opened data."""
+
+
+def incomplete(description: str, missing: int, what: str) -> str:
+    """A split's description, which says so if the data set is not whole."""
+    return f"{description}, incomplete: {missing:,} {what} are missing" if missing else description

@@ -1,0 +1,92 @@
+"""XRF55 as a source."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from simid_jax.captures import Capture
+from simid_jax.data import protocols
+from simid_jax.data.table import Split, Table
+from simid_jax.errors import InputError, listing
+from simid_jax.files import write_atomically
+from simid_jax.inputs import Pipeline, Windows
+from simid_jax.inputs.fingerprints import Fingerprint
+from simid_jax.inputs.preprocessing import XRF55, Preprocessing
+from simid_jax.runs.sources.prepared import Prepared, incomplete
+from simid_jax.training import SourceDefaults
+
+_log = logging.getLogger(__name__)
+
+
+class Xrf55(Prepared):
+    """SimID's own preprocessing reads the `filtered` config, and any other the far larger `raw`."""
+
+    builder_name = "Xrf55"
+    builder_flags = ("source",)
+    flags = ("source", "builder_config", "protocol")
+    protocols = protocols.XRF55_PROTOCOLS
+    takes_several_sources = True
+    sample_rate = XRF55.sample_rate
+
+    def table(self) -> Table:
+        return self.builder.table()
+
+    def captures(self, rows: np.ndarray) -> Iterator[Capture]:
+        form = "array" if self.builder.is_raw else "filtered"
+        for example in self.builder.examples(rows):
+            yield Capture(example["amplitude"], form, name="a recording of XRF55")
+
+    def training_defaults(self) -> SourceDefaults:
+        if self.options.protocol != "cacp":
+            return SourceDefaults()
+        decay = {("prototypical", name): {"decay_every": 100} for name in ("paper", "released")}
+        return SourceDefaults(recipe_changes=decay)
+
+    def default_preprocessing(self, keep_phase: bool) -> Preprocessing:
+        return XRF55
+
+    def stored_step(self, preprocessing: Preprocessing) -> int:
+        return XRF55.step
+
+    def split(self, preprocessing: Preprocessing, validate: bool) -> Split:
+        from tfds_builders.xrf55 import table_of
+
+        if self.options.builder_config:
+            raise InputError("--builder_config is for `simid prepare` with --dataset=xrf55")
+        if preprocessing.keep_phase or preprocessing.channels != XRF55.channels:
+            raise InputError("the model does not take XRF55's 270 channels of amplitudes")
+        if not _is_simids(preprocessing):
+            _log.info("This preprocessing is not SimID's, so XRF55's raw config is read.")
+            self.builder = self.prepare("raw")
+        protocol, missing = str(self.options.protocol), self.builder.missing()
+        absent = protocols.xrf55_split(table_of(missing), protocol) if missing else None
+        count = len(absent.train) + len(absent.test) if absent else 0
+        split = protocols.xrf55_split(self.table(), protocol)
+        return dataclasses.replace(split, description=incomplete(protocol, count, "recordings"))
+
+    def windows(self, pipeline: Pipeline, table: Table) -> Iterator[tuple[Windows, Fingerprint]]:
+        """Its published splits are lists of names, so names say which recordings are the same."""
+        for capture, name in zip(self.captures(table.row), table.origin, strict=True):
+            if self.builder.is_raw:
+                windows = pipeline.windows(capture)
+            else:
+                windows = pipeline.finished(capture.csi[None], np.zeros(1))
+            yield windows, Fingerprint.of(capture.csi[::16]).named(name)
+
+    def report(self, builder: Any) -> None:
+        from tfds_builders.xrf55_files import name_of
+
+        if names := [name_of(labels) for labels in builder.missing()]:
+            path = builder.data_path / "missing.txt"
+            if not path.exists():
+                write_atomically(path, "\n".join([*names, ""]).encode())
+            _log.warning(
+                "XRF55 lacks %s recordings: %s. See %s", f"{len(names):,}", listing(names, 3), path
+            )
+
+
+def _is_simids(preprocessing: Preprocessing) -> bool:
+    return dataclasses.replace(preprocessing, unit_gain=False) == XRF55

@@ -1,0 +1,81 @@
+"""A run's `config.json`."""
+
+import dataclasses
+import importlib.metadata
+import platform
+from collections.abc import Mapping
+from typing import Any, Self
+
+from simid_jax import catalogue, settings
+from simid_jax.inputs import Pipeline, Preprocessing
+from simid_jax.methods import ModelConfig, Recipe
+from simid_jax.options import CaptureOptions, DataOptions
+from simid_jax.version import __version__
+
+FORMAT_VERSION = 2
+_PLAIN = ("dataset", "data_digest", "simulated", "split", "trained_people", "versions")
+
+
+def _versions() -> dict[str, str]:
+    libraries = {
+        name: importlib.metadata.version(name) for name in ("jax", "flax", "optax", "numpy")
+    }
+    return {"simid_jax": __version__, "python": platform.python_version()} | libraries
+
+
+@dataclasses.dataclass(frozen=True)
+class RunConfig:
+    """Everything that decides a run's weights and embeddings."""
+
+    model: ModelConfig
+    pipeline: Pipeline
+    recipe: Recipe | None = None
+    """None for an imported run."""
+    data: DataOptions = DataOptions()
+    """The data flags that it was trained with."""
+    dataset: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The source's name and settings. They stay JSON, so that using a model needs no source."""
+    data_digest: str = ""
+    simulated: bool = False
+    split: str = ""
+    trained_people: list[str] | None = None
+    """Those who were trained or validated on. None where that is not known."""
+    versions: dict[str, str] = dataclasses.field(default_factory=_versions)
+
+    def with_steps(self, steps: int) -> Self:
+        """For training of another length."""
+        assert self.recipe
+        return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, steps=steps))
+
+    def embedding_json(self) -> dict[str, Any]:
+        """The part that, with the weights, decides an embedding."""
+        return self.model.to_json() | {
+            "preprocessing": settings.to_json(self.pipeline.preprocessing),
+            "reading": settings.to_json(self.pipeline.reading),
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The file's content."""
+        data = {
+            name: value for name, value in settings.to_json(self.data).items() if value is not None
+        }
+        return (
+            {"format_version": FORMAT_VERSION}
+            | self.embedding_json()
+            | {"recipe": self.recipe and settings.to_json(self.recipe), "data": data}
+            | {name: getattr(self, name) for name in _PLAIN}
+        )
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """The inverse of `to_json`. A user's classes must have been imported."""
+        return cls(
+            model=catalogue.model_config_from_json(stored),
+            pipeline=Pipeline(
+                settings.from_json(Preprocessing, stored["preprocessing"], "preprocessing"),
+                CaptureOptions(**stored["reading"]),
+            ),
+            recipe=stored["recipe"] and settings.from_json(Recipe, stored["recipe"], "recipe"),
+            data=DataOptions(**stored["data"]),
+            **{name: stored[name] for name in _PLAIN},
+        )
