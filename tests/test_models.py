@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,12 @@ from simid_jax.models import Decimated, ReleasedSim, Sim, TwoStream, TwoStreamCo
 from simid_jax.models.layers.convolution import convolve
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
-from simid_jax.models.layers.statistics import LogCovariance, matrix_log
+from simid_jax.models.layers.statistics import (
+    LogCovariance,
+    matrix_log,
+    principal_axes,
+    whitened_mean,
+)
 from simid_jax.signal import lowpass
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -197,6 +204,59 @@ def test_stock_layers_follow_the_precision_unless_they_have_their_own():
         with jax.numpy_dtype_promotion("standard"):
             types = [layer(random(1, 3, 2)).dtype for layer in layers]
         assert types == [precision, "float32", "float32"]
+
+
+def test_low_rank_whitening_keeps_the_dense_distances():
+    x, fresh, cells = random(12, 3, 80), random(6, 3, 80, seed=1), np.arange(12) // 3
+
+    def products(rank):
+        layer = whitened_mean(80, 0.03, rank)
+        nnx.jit(type(layer).fit)(layer, x, cells, np.ones(12, bool))
+        embeddings = np.asarray(layer(np.r_[x, fresh]))
+        return embeddings @ embeddings.T
+
+    dense = products(None)
+    np.testing.assert_allclose(products(8), dense, atol=1e-3 * dense.max())
+    assert not np.allclose(products(2), dense, atol=1e-2 * dense.max())
+
+
+def test_the_strongest_axes_of_many_samples_are_those_of_the_whole_covariance():
+    x = random(400, 200) / np.arange(1, 201, dtype=np.float32)
+    whole, strongest = (jax.jit(principal_axes, static_argnums=1)(x, rank) for rank in (None, 8))
+    np.testing.assert_allclose(strongest[0], whole[0][-8:], rtol=1e-3)
+    np.testing.assert_allclose(np.abs(strongest[1].T @ whole[1][:, -8:]), np.eye(8), atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["two_stream", "packet_mlp"])
+def test_closed_form_parts_are_linear_in_the_channels_unless_told_otherwise(name):
+    part = SERIES_ENCODERS.part(name)
+
+    def size(channels, **settings):
+        config = dataclasses.replace(part.settings, **settings)
+        encoder = nnx.eval_shape(lambda: part.kind(channels, config, rngs=nnx.Rngs(0)))
+        return sum(leaf.size for leaf in jax.tree.leaves(nnx.state(encoder)))
+
+    assert size(4000) < 2.1 * size(2000) < size(4000, dense_channels=None) / 3
+    assert size(512) == size(512, dense_channels=None)
+
+
+@pytest.mark.parametrize("name", ["two_stream", "packet_mlp"])
+def test_a_low_rank_encoder_is_fitted_as_a_dense_one_is(name):
+    part, x, cells = SERIES_ENCODERS.part(name), 20 + random(8, 16, 30), np.arange(8) // 4
+
+    def products(dense_channels):
+        config = dataclasses.replace(part.settings, dense_channels=dense_channels, whitening_rank=8)
+        if name == "two_stream":
+            config = dataclasses.replace(config, widths=(16,), covariance_directions=3)
+        encoder = part.kind(30, config, rngs=nnx.Rngs(0))
+        encoder.fit(x, cells, 0 * cells)
+        embed = nnx.jit(lambda encoder, x: (encoder(x), encoder.learned(x, jax.random.key(0))))
+        embeddings, augmented = map(np.asarray, embed(encoder, x))
+        assert np.isfinite(augmented).all()
+        return embeddings @ embeddings.T
+
+    dense = products(None)
+    np.testing.assert_allclose(products(0), dense, atol=1e-3 * dense.max())
 
 
 def test_matrix_log():

@@ -12,9 +12,10 @@ from simid_jax.models.bounds import bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.layers.basic import Dense, global_mean, unit_length
 from simid_jax.models.layers.statistics import (
-    WhitenedMean,
+    low_rank,
     principal_axes,
     split_gain,
+    whitened_mean,
     within_cells,
 )
 
@@ -30,6 +31,10 @@ class PacketMLPConfig:
     width: int = bounded(256, least=1)
     network_features: int = bounded(128, least=1)
     linear_ridge: float = bounded(0.1, least=0)
+    dense_channels: int | None = bounded(512, least=0)
+    """The most channels that are whitened by a dense matrix. None sets no limit."""
+    whitening_rank: int = bounded(256, least=1)
+    """How many directions are whitened one by one where there are more channels."""
     linear_weight: float = bounded(1.5, least=0)
     """The length of the whitened mean, beside the network's 1."""
     training_packets: int = bounded(16, least=1)
@@ -73,9 +78,10 @@ class PacketMLP(Encoder):
         self.config = config
         packet = jax.ShapeDtypeStruct((1, 1, channels), jnp.float32)
         inputs = jax.eval_shape(lambda x: packet_features(x, config), packet).shape[-1]
-        self.linear = WhitenedMean(inputs, config.linear_ridge)
+        self.rank = low_rank(channels, config.dense_channels, config.whitening_rank)
+        self.linear = whitened_mean(inputs, config.linear_ridge, self.rank)
         self.deviation = nnx.BatchStat(jnp.ones(inputs))
-        self.drift = nnx.BatchStat(jnp.zeros((inputs, inputs)))
+        self.drift = nnx.BatchStat(jnp.zeros((min(self.rank or inputs, inputs), inputs)))
         self.first = Dense(inputs, config.width, rngs=rngs)
         self.second = Dense(config.width, config.width, rngs=rngs)
         self.projection = Dense(config.width, config.network_features, bias=False, rngs=rngs)
@@ -89,7 +95,8 @@ class PacketMLP(Encoder):
         self.deviation[...] = packet_features(x, self.config).std((0, 1)) + 1e-6
         features, used = self._standardised(x), jnp.ones(len(x), bool)
         self.linear.fit(features, cells, used)
-        variances, directions = principal_axes(within_cells(features.mean(1), cells, used))
+        within = within_cells(features.mean(1), cells, used)
+        variances, directions = principal_axes(within, self.rank)
         self.drift[...] = (directions * jnp.sqrt(variances)).T
 
     def _standardised(self, x: Array) -> Array:
@@ -103,7 +110,8 @@ class PacketMLP(Encoder):
             count = self.config.training_packets
             x = x[:, jax.random.randint(packets_key, (count,), 0, x.shape[1])]
             if self.config.augment:
-                offset += jax.random.normal(drift_key, (len(x), 1, offset.size)) @ self.drift[...]
+                drift = self.drift[...]
+                offset += jax.random.normal(drift_key, (len(x), 1, len(drift))) @ drift
         hidden = jax.nn.relu(self.first(self._standardised(x) - offset))
         return unit_length(self.projection(global_mean(jax.nn.relu(self.second(hidden)))))
 

@@ -13,7 +13,7 @@ from simid_jax.models.bounds import TINY, bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
 from simid_jax.models.layers.basic import Dense, unit_length
-from simid_jax.models.layers.statistics import LogCovariance, WhitenedMean, split_gain
+from simid_jax.models.layers.statistics import LogCovariance, low_rank, split_gain, whitened_mean
 from simid_jax.models.layers.weighting import choose_weights, held_out_half
 
 
@@ -31,6 +31,10 @@ class TwoStreamConfig:
     """Of the plain mean's whitening. So large a ridge only sets the scale."""
     static_ridge: float = bounded(0.03, least=0)
     """Of the whitened mean, as a share of the mean variance."""
+    dense_channels: int | None = bounded(512, least=0)
+    """The most channels that are whitened by a dense matrix. None sets no limit."""
+    whitening_rank: int = bounded(256, least=1)
+    """How many directions are whitened one by one where there are more channels."""
     covariance_directions: int = bounded(32, least=1)
     covariance_ridge: float = bounded(1e-4, least=0)
     covariance_floor: float = bounded(1e-3, least=0)
@@ -90,11 +94,16 @@ class TwoStream(Encoder):
         self, channels: int, config: TwoStreamConfig = _DEFAULT, *, rngs: nnx.Rngs
     ) -> None:
         self.config, self.learned_features = config, config.network_features
-        self.plain = WhitenedMean(channels, config.plain_ridge)
+        rank = low_rank(channels, config.dense_channels, config.whitening_rank)
+        self.plain = whitened_mean(channels, config.plain_ridge, rank)
         self.weights = nnx.BatchStat(jax.device_put(_weightings(config.covariance_weight)[0]))
-        self.static = WhitenedMean(channels + 1, config.static_ridge)
+        self.static = whitened_mean(channels + 1, config.static_ridge, rank)
         self.covariance = LogCovariance(
-            channels, config.covariance_directions, config.covariance_floor, config.covariance_ridge
+            channels,
+            config.covariance_directions,
+            config.covariance_floor,
+            config.covariance_ridge,
+            dense=rank is None,
         )
         resnet = ResNetConfig(widths=config.widths)
         self.network = ResNet(channels, resnet, rngs=rngs)
