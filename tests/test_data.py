@@ -43,6 +43,16 @@ def test_every_choice_of_the_sampler_is_uniform():
     assert_uniform(episodes.support.reshape(-1, 4) % 5, (5 * 4) ** 2)
 
 
+def test_a_few_of_very_many_people_are_distinct_and_uniform():
+    pool = EpisodePool.of(table_with([[2] * 1100, [2] * 4]), 1)
+    episodes = draw_many(pool, 10_000, 1, ways=5)
+    many, few = (episodes.group == group for group in (0, 1))
+    assert (np.diff(np.sort(episodes.person[many])) > 0).all()
+    assert_uniform(episodes.person[many].ravel(), 1100)
+    assert (episodes.present[few] == [True] * 4 + [False]).all()
+    assert_uniform(episodes.person[few, :4], 4 * 3 * 2)
+
+
 def test_a_set_of_queries_is_uniform():
     episodes = draw_many(
         EpisodePool.of(table_with([[3, 4]]), 1), 20_000, 1, 2, distinct_queries=True

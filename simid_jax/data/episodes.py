@@ -14,6 +14,8 @@ from simid_jax.data.table import PROBE, Table, number
 from simid_jax.errors import InputError
 
 _LONGEST_UNROLLED = 16
+_MOST_PEOPLE_SHUFFLED = 1024
+_MOST_WAYS_DRAWN_IN_TURN = 256
 
 
 @functools.partial(
@@ -160,11 +162,15 @@ def draw_episode(
     queries: int = 1,
     ways: int | None = None,
     distinct_queries: bool = False,
+    used_shots: Array | None = None,
 ) -> Episode:
     """One group, `ways` of its people (or all), `shots` recordings of each, and queries.
 
     Every choice is uniform, and no query is in the support set. A query is a person and then one of
     their recordings, with replacement. `distinct_queries` draws a set of recordings in its place.
+
+    `used_shots` may be traced. It gives the episode of that many shots, with its support padded to
+    `shots` columns by repeating the first.
     """
     groups, people = pool.person.shape
     ways = min(ways or people, people)
@@ -176,13 +182,18 @@ def draw_episode(
     columns = (pool.person, pool.first, pool.support_count, pool.query_count)
     person, first, support_count, query_count = (column[group] for column in columns)
     if ways < people:
-        chosen = _random_subset(jax.random.fold_in(key, 1), support_count > 0, ways)
+        chosen = _choose_people(jax.random.fold_in(key, 1), pool, group, ways)
         person, first, support_count, query_count = (column[group, chosen] for column in columns)
     present = support_count > 0
 
     left = jnp.maximum(support_count[None] - jnp.arange(shots)[:, None], 0)
     draws = _below(for_support.reshape(shots, ways), left)
     support = first[:, None] + _skip_taken(draws, draws, among_taken=True).T
+    if used_shots is not None:
+        used = jnp.arange(shots) < used_shots
+        support = jnp.where(used[None], support, support[:, :1])
+        draws = jnp.where(used[:, None], draws, pool.rows.shape[1])  # Beyond every pick.
+    taken = shots if used_shots is None else used_shots
     first_query = first + support_count if pool.disjoint else first
 
     if distinct_queries:
@@ -194,11 +205,22 @@ def draw_episode(
         label = owned[query].argmax(1)
     else:
         label = _below(for_label, present.sum())
-        slot = _below(for_query, query_count[label] - (0 if pool.disjoint else shots))
+        slot = _below(for_query, query_count[label] - (0 if pool.disjoint else taken))
         if not pool.disjoint:
             slot = _skip_taken(slot[None], draws[:, label], among_taken=False)[0]
         query = first_query[label] + slot
     return Episode(group, person, present, support, query, label)
+
+
+def _choose_people(key: PRNGKeyArray, pool: EpisodePool, group: Array, ways: int) -> Array:
+    """Columns of the group. A few of very many are drawn in turn, with no work for the others."""
+    present = jnp.asarray(pool.support_count) > 0
+    if present.shape[1] <= _MOST_PEOPLE_SHUFFLED or ways > _MOST_WAYS_DRAWN_IN_TURN:
+        return _random_subset(key, present[group], ways)
+    turns = jnp.arange(ways)
+    left = present.sum(1)[group] - turns
+    draws = jax.random.randint(key, (ways,), 0, jnp.maximum(left, 1))
+    return jnp.where(left > 0, _skip_taken(draws, draws, among_taken=True), turns)
 
 
 def _random_subset(key: PRNGKeyArray, allowed: Bool[Array, " n"], count: int) -> Array:
