@@ -1,22 +1,28 @@
+import types
+
 import jax
 import numpy as np
 import pytest
 from flax import nnx
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn import metrics
 
 from simid_jax import InputError
 from simid_jax.data import EpisodePool, Table
 from simid_jax.evaluation import (
     Embedder,
+    answering,
     classify,
     evaluate_few_shot,
     evaluate_retrieval,
     predictors,
+    progress,
+    ranking,
     retrieval,
+    tally,
 )
-from simid_jax.evaluation.few_shot import confusions, nth_episode
+from simid_jax.evaluation.answering import nth_episode, tally_episodes
+from simid_jax.evaluation.fine_tuning import evaluate_fine_tuning
+from simid_jax.evaluation.intervals import bootstrap_weights, central_95
 from simid_jax.models import L2, Cosine, MeanDistance, ReleasedSim, Sim
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -30,6 +36,12 @@ def clusters(people=5, actions=2, takes=8, noise=1.0, seed=0):
     centres = np.random.default_rng(1).standard_normal((people, FEATURES))
     embeddings = 30 + centres[person] + noise * random.standard_normal((len(person), FEATURES))
     return embeddings.astype(np.float32), Table.of(person, action=action)
+
+
+def tallied(scoring, table, pool, *arguments, **options):
+    tallies = [tally.Tally(table.person.astype(int), table.people) for _ in scoring]
+    tally_episodes(scoring, tallies, pool, *arguments, **options)
+    return tallies
 
 
 def unit(x, axis=-1):
@@ -74,20 +86,25 @@ def test_vectorised_predictions_equal_a_plain_loop(name):
     episodes = jax.vmap(lambda index: nth_episode(jax.random.key(7), index, pool, 3, None))(
         np.arange(300)
     )
-    expected = np.zeros((5, 5), int)
-    for group, person, present, support, query, label in zip(
-        *map(np.asarray, episodes), strict=True
-    ):
+    expected = np.zeros((len(table), 5), int)
+    for group, person, present, support, query, _ in zip(*map(np.asarray, episodes), strict=True):
         recordings = embeddings[pool.rows[group]].astype(float)
         scores = plain_scores(name, scorer, recordings[query[0]], recordings[support[present]])
-        expected[person[label[0]], person[scores.argmax()]] += 1
+        expected[pool.rows[group, query[0]], person[scores.argmax()]] += 1
 
-    ways = [
-        make(scorer, embeddings, pool)
-        for make in (predictors.from_embeddings, predictors.gathering)
-    ]
-    for confusion in confusions(ways, pool, shots=3, episodes=300, seed=7):
-        np.testing.assert_array_equal(confusion, expected)
+    makers = [predictors.from_embeddings, predictors.gathering]
+    if scorer.is_weighted_distance:
+        makers.append(predictors.multiplying)
+    truth = np.eye(5, dtype=int)[table.person.astype(int)]
+    mistakes = expected * (1 - truth)
+    scoring = [make(scorer, embeddings, pool) for make in makers]
+    for counted in tallied(scoring, table, pool, shots=3, episodes=300, seed=7):
+        np.testing.assert_array_equal(counted.confusion, truth.T @ expected)
+        np.testing.assert_array_equal(counted.queries, expected.sum(1))
+        np.testing.assert_array_equal(counted.right, (expected * truth).sum(1))
+        np.testing.assert_array_equal(
+            counted.taken_for(), np.where(mistakes.any(1), mistakes.argmax(1), -1)
+        )
 
 
 class InvertedComparison(L2):
@@ -116,9 +133,74 @@ def test_the_result_depends_on_the_seed_and_not_on_the_chunk():
     embeddings, table = clusters()
     pool = EpisodePool.of(table, 2)
     predictor = [predictors.from_embeddings(L2(), embeddings, pool)]
-    first, *others = (confusions(predictor, pool, 2, 1001, 3, 0, chunk) for chunk in (7, 4096))
-    assert first.sum() == 1001 and (first == others).all()
-    assert (first != confusions(predictor, pool, 2, 1001, 3, 1, 7)).any()
+    first, other, reseeded = (
+        tallied(predictor, table, pool, 2, 1001, 3, seed, share)[0].confusion
+        for seed, share in ((0, 7), (0, 4096), (1, 7))
+    )
+    assert first.sum() == 1001 and (first == other).all() and (first != reseeded).any()
+
+
+def test_answers_counted_on_the_host_equal_those_counted_on_the_device(monkeypatch):
+    embeddings, table = clusters()
+    options = {"episodes": 1001, "ways": 3, "static": embeddings[:, :2]}
+    on_device = evaluate_few_shot(embeddings, table, **options)
+    monkeypatch.setattr(answering, "_MOST_COUNTERS", 0)
+    monkeypatch.setattr(answering, "_chunk", lambda *_: 37)
+    np.testing.assert_equal(evaluate_few_shot(embeddings, table, **options), on_device)
+
+
+def test_shot_counts_share_one_program_and_keep_their_own_episodes():
+    embeddings, table = clusters(takes=7)
+    answering.count_predictions.clear_cache()
+    together = evaluate_few_shot(embeddings, table, shots=(1, 2, 4), episodes=500)
+    assert answering.count_predictions._cache_size() == 1
+    apart = [evaluate_few_shot(embeddings, table, shots=[n], episodes=500)[0] for n in (1, 2, 4)]
+    np.testing.assert_equal(together, apart)
+
+
+def test_thousands_of_people_have_outcomes_and_no_confusion_matrix():
+    embeddings, table = clusters(people=4200, actions=1, takes=2, noise=0)
+    (result,) = evaluate_few_shot(embeddings, table, episodes=300, static=0 * embeddings)
+    queries, right, control_right, taken_for = result["outcomes"]
+    assert result["confusion"] is None and queries.sum() == 300 and control_right.sum() < 3
+    assert (right == queries).all() and (taken_for == -1).all()
+
+
+def test_only_so_many_mistakes_are_kept_however_they_arrive(monkeypatch):
+    monkeypatch.setattr(tally, "_MOST_MISTAKES_KEPT", 3)
+    answers = np.array([0, 1, 2, 2, 1, 1, 1])
+    for pieces in (1, 7):
+        counted = tally.Tally(np.arange(3), ["a", "b", "c"])
+        for piece in np.split(answers, pieces):
+            counted.add(np.zeros_like(piece), piece)
+        assert counted.taken_for().tolist() == [2, -1, -1] and counted.queries[0] == 7
+
+
+def test_fine_tuning_reports_each_recording():
+    embeddings, table = clusters(noise=0.01)
+    embeddings[0] = embeddings[8]
+    static = np.eye(5)[table.person.astype(int)]
+    with jax.numpy_dtype_promotion("standard"):  # Optax promotes types.
+        (result,) = evaluate_fine_tuning(embeddings, table, (), [3], static)
+    outcomes = result["outcomes"]
+    assert outcomes.queries.sum() == 5 * 50 and (outcomes.control_right == outcomes.queries).all()
+    assert outcomes.right[0] == 0 and outcomes.taken_for[0] == 1
+
+
+def test_spans_follow_the_pace_of_the_work_and_only_long_work_shows_progress(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr(progress, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+
+    def lengths(total):
+        for span in progress.timed_spans("Waiting", total, 10):
+            now[0] += (span.stop - span.start) / 1000
+            yield span.stop - span.start
+
+    assert sum(lengths(1005)) == 1005 and not capsys.readouterr().err
+    long = list(lengths(10_000))
+    assert sum(long) == 10_000 and 200 < max(long) <= 250
+    assert "Waiting" in capsys.readouterr().err
 
 
 def test_shuffled_labels_and_constant_embeddings_score_at_chance():
@@ -184,14 +266,39 @@ def test_any_function_embeds_any_number_of_recordings_with_one_program():
     assert len(traces) == 1
 
 
-@given(st.integers(0, 10**6))
-def test_average_precision_agrees_with_scikit_learn(seed):
-    random = np.random.default_rng(seed)
-    scores, same = random.random((5, 30)), random.random((5, 30)) < 0.2
-    same[:, 0] = True
-    expected = [metrics.average_precision_score(*row) for row in zip(same, scores, strict=True)]
-    np.testing.assert_allclose(
-        retrieval.average_precision(retrieval.ranked_matches(scores, same)), expected
+def plain_figures(scores, same):
+    """Rank-1 and average precision from a sorted gallery, with wrong people first among equals."""
+    ranked = np.take_along_axis(same, np.lexsort((same, -scores), axis=1), axis=1)
+    places = -np.arange(same.shape[1])
+    return ranked[:, 0], np.array([metrics.average_precision_score(row, places) for row in ranked])
+
+
+@pytest.mark.parametrize(("people", "offset"), [(30, 0), (4, 1000)])
+def test_retrieval_in_blocks_equals_sorting_the_whole_gallery(monkeypatch, people, offset):
+    monkeypatch.setattr(ranking, "_MOST_PROBES_PER_CALL", 5)
+    random = np.random.default_rng(0)
+    person = np.r_[np.arange(people), random.integers(people, size=150)]
+    probe = np.r_[np.zeros(people, bool), random.random(150) < 0.6] & (person != 2)
+    values = random.standard_normal((people, 20))[person] + random.normal(0, 2, (len(person), 20))
+    # With the offset, all cosines are within 1e-5 of 1.
+    embeddings, static = (offset + values).astype(np.float32), values.round().astype(np.float32)
+    embeddings[-30:] = embeddings[:30]
+    table = Table.of(person, role=np.where(probe, "probe", "gallery"))
+    result = evaluate_retrieval(embeddings, table, static)
+
+    same, directions = person[probe, None] == person[~probe], unit(embeddings.astype(float))
+    cosines = (directions[probe, None] * directions[~probe]).sum(-1)
+    distances = np.abs(static[probe, None] - static[~probe]).sum(-1)
+    for figures, scores in ((result["static_control"], -distances), (result, cosines)):
+        first, precision = plain_figures(scores, same)
+        assert [figures["rank1"], figures["map"]] == pytest.approx([first.mean(), precision.mean()])
+    assert retrieval.rank_figures(embeddings, table)["map"] == result["map"]
+    weights = bootstrap_weights(len(set(person[probe])))
+    weights = weights[:, np.unique(person[probe], return_inverse=True)[1]]
+    assert result["ci95"]["map"] == pytest.approx(central_95(weights @ precision / weights.sum(1)))
+    false_accept, true_accept, _ = metrics.roc_curve(same.ravel(), cosines.ravel())
+    assert result["verification"]["equal_error_rate"] == pytest.approx(
+        np.maximum(false_accept, 1 - true_accept).min()
     )
 
 
@@ -213,6 +320,16 @@ def test_ties_and_zero_signatures_never_help(probes_and_gallery, value):
     result = evaluate_retrieval(np.full((120, 7), value), probes_and_gallery)
     assert result["rank10"] == 0 and result["map"] < result["chance"]
     assert result["verification"]["equal_error_rate"] >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("person", "role"),
+    [("aab", "pgp"), ("aaa", "pgg"), ("aab", "ggg"), ("aab", "ppp")],
+)
+def test_retrieval_refuses_a_table_with_nothing_to_rank(person, role):
+    table = Table.of(list(person), role=[{"p": "probe", "g": "gallery"}[r] for r in role])
+    with pytest.raises(InputError, match="probes of several people"):
+        evaluate_retrieval(np.eye(3), table)
 
 
 def test_equal_error_rate_agrees_with_scikit_learn(probes_and_gallery):

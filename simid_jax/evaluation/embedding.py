@@ -10,7 +10,9 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from simid_jax import devices
+from simid_jax.data.table import Table
 from simid_jax.errors import InputError
+from simid_jax.evaluation.progress import even_spans
 from simid_jax.models.precision import configure
 from simid_jax.models.snapshot import Snapshot
 
@@ -75,8 +77,8 @@ class Embedder:
         size = min(most, _rounded_up(len(signals)))
         pending: collections.deque[Array] = collections.deque()
         done = []
-        for start in range(0, len(signals), size):
-            batch = devices.shard(signals[start : start + size], size)
+        for span in even_spans("Embedding", len(signals), size):
+            batch = devices.shard(signals[span], size)
             pending.append(self._program(self._leaves, batch))
             if len(pending) > _BATCHES_IN_FLIGHT:
                 done.append(devices.gather(pending.popleft())[:size])
@@ -89,3 +91,12 @@ def check_finite(embeddings: np.ndarray) -> None:
     bad = ~np.isfinite(embeddings).all(-1)
     if bad.any():
         raise InputError(f"the embeddings of {bad.sum():,} recordings are not finite")
+
+
+def checked_embeddings(embeddings: np.ndarray, table: Table) -> np.ndarray:
+    """The embeddings as an array, if they are finite and there is one for each row of the table."""
+    embeddings = np.asarray(embeddings)
+    if len(embeddings) != len(table):
+        raise InputError(f"{len(embeddings)} embeddings do not match {len(table)} labels")
+    check_finite(embeddings)
+    return embeddings

@@ -13,9 +13,9 @@ from jaxtyping import Array, PRNGKeyArray
 from simid_jax.data.episodes import EpisodePool
 from simid_jax.data.table import GALLERY, PROBE, Table, number
 from simid_jax.evaluation.embedding import check_finite
-from simid_jax.evaluation.few_shot import summarise
 from simid_jax.evaluation.intervals import effective_count
 from simid_jax.evaluation.results import FewShotResult
+from simid_jax.evaluation.tally import Tally, summarise
 from simid_jax.methods.classifier import Head, cross_entropy
 
 _REPEATS, _STEPS, _BATCH, _LEARNING_RATE = 5, 300, 128, 3e-3
@@ -76,22 +76,19 @@ def evaluate_fine_tuning(
     results = []
     for count in shots:
         random = np.random.default_rng([seed, count])
-        confusion, control = np.zeros((2, people, people), np.int64)
+        model, control = Tally(person, table.people), Tally(person, table.people)
         for _ in range(_REPEATS):
             chosen = _choose(table, count, random)
-            tested = can_query & ~chosen
+            tested = np.flatnonzero(can_query & ~chosen)
             rngs = nnx.Rngs(int(random.integers(2**31)))
             head = Head(embeddings.shape[1], *hidden_widths, people, rngs=rngs)
             tuned = _tuned_predictions(head, embeddings, person, chosen, rngs())
-            np.add.at(confusion, (person[tested], np.asarray(tuned)[tested]), 1)
-            np.add.at(
-                control, (person[tested], _static_predictions(static, table, chosen)[tested]), 1
-            )
-        evidence = effective_count(can_query, number(table.origin), confusion.sum())
+            model.add(tested, np.asarray(tuned)[tested])
+            control.add(tested, _static_predictions(static, table, chosen)[tested])
+        evidence = effective_count(can_query, number(table.origin), model.queries.sum())
         result = summarise(
-            confusion,
-            [control],
-            table.people,
+            model,
+            control,
             shots=count,
             ways=people,
             episodes=_REPEATS,

@@ -29,10 +29,12 @@ def wilson(rate: float, count: float) -> list[float]:
     return [max(0.0, min(low, rate)), min(1.0, max(high, rate))]
 
 
-def bootstrap_weights(people: int) -> Float[np.ndarray, "resamples people"]:
-    """How often each person is drawn in each resample."""
-    draws = np.random.default_rng(0).multinomial(people, np.full(people, 1 / people), _RESAMPLES)
-    return draws.astype(float)
+def bootstrap_weights(people: int) -> Int[np.ndarray, "resamples people"]:
+    """How often each person is drawn in each resample, in a byte each."""
+    random, chances = np.random.default_rng(0), np.full(people, 1 / people)
+    return np.stack(
+        [random.multinomial(people, chances).astype(np.uint8) for _ in range(_RESAMPLES)]
+    )
 
 
 def central_95(resampled: Float[np.ndarray, " resamples"]) -> list[float]:

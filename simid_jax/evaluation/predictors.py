@@ -1,5 +1,7 @@
-"""Three ways to score an episode. Each is a pytree that maps an episode to [queries, ways]."""
+"""Four ways to score an episode. Each is a pytree that maps an episode to [queries, ways]."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -16,6 +18,7 @@ from simid_jax.models.scorers import L2, Scorer, squared_distances
 from simid_jax.models.snapshot import Snapshot
 
 _LARGEST_TABLE = 2**26
+_MOST_RECORDINGS_PER_WAY = 64  # Gathering an embedding costs about as much as multiplying so many.
 _SCORES_AT_ONCE = 2**22
 
 
@@ -25,17 +28,43 @@ class Predictor(NamedTuple):
     score: Partial
     values_per_recording: int
     """How much an episode holds for each of its recordings, which bounds episodes at once."""
+    fewest_at_once: int = 1
+    """Episodes that are scored together whatever their size, because they share a product."""
+    takes_used_shots: bool = False
+    """Whether `score` takes a second argument, beyond which the support's columns are padding."""
 
 
-def from_embeddings(scorer: Scorer, embeddings: np.ndarray, pool: EpisodePool) -> Predictor:
-    """Look-ups in a table of distances, if the scorer allows that and the table is small enough."""
+def from_embeddings(
+    scorer: Scorer, embeddings: np.ndarray, pool: EpisodePool, ways: int | None = None
+) -> Predictor:
+    """The quickest predictor that the scorer allows, for episodes of `ways` people or of all."""
     scorer = for_evaluation(scorer)
-    groups, positions = pool.rows.shape
-    fits = groups * positions**2 <= _LARGEST_TABLE
-    if isinstance(scorer, L2) and scorer.is_weighted_distance and fits:
-        table = _distance_table(scorer, embeddings, pool.rows)
-        return Predictor(Partial(_look_up, table, np.float32(not scorer.averages_distances)), 8)
+    if isinstance(scorer, L2) and scorer.is_weighted_distance:
+        groups, positions = pool.rows.shape
+        if groups * positions**2 <= _LARGEST_TABLE:
+            return looking_up(scorer, embeddings, pool)
+        many_ways = pool.rows.size <= _MOST_RECORDINGS_PER_WAY * (ways or pool.person.shape[1])
+        if many_ways and pool.rows.size * int(pool.support_count.max()) <= _LARGEST_TABLE:
+            return multiplying(scorer, embeddings, pool)
     return gathering(scorer, embeddings, pool)
+
+
+def looking_up(scorer: L2, embeddings: np.ndarray, pool: EpisodePool) -> Predictor:
+    """Look-ups in a table of all distances within each group."""
+    table = _distance_table(scorer, embeddings, pool.rows)
+    return Predictor(
+        Partial(_look_up, table, np.float32(not scorer.averages_distances)),
+        8,
+        takes_used_shots=True,
+    )
+
+
+def multiplying(scorer: L2, embeddings: np.ndarray, pool: EpisodePool) -> Predictor:
+    """One product gives a query's distance to every recording, which pays where ways are many."""
+    terms = _distance_terms(scorer, embeddings, pool.rows, int(pool.support_count.max()))
+    return Predictor(
+        Partial(_multiply, terms, np.float32(not scorer.averages_distances)), 8, fewest_at_once=16
+    )
 
 
 def gathering(scorer: Scorer, embeddings: np.ndarray, pool: EpisodePool) -> Predictor:
@@ -59,20 +88,73 @@ def _distance_table(
     return jax.vmap(lambda x: squared_distances(x, x, weights))(scorer.prepare(embeddings)[rows])
 
 
-def _look_up(table: Array, spread_weight: Array, episode: Episode) -> Array:
+def _from_distances(
+    to_support: Float[Array, "queries ways shots"],
+    between: Callable[[Array, Array], Array],
+    spread_weight: Array,
+    episode: Episode,
+    used_shots: Array | None = None,
+) -> Array:
     """|q - mean s|^2 is the mean of |q - s|^2, less the sum over pairs of |s - s'|^2 / shots^2."""
-    positions, shots = table.shape[1], episode.support.shape[1]
+    columns = episode.support.shape[1]
+    used = np.ones(columns, bool) if used_shots is None else jnp.arange(columns) < used_shots
+    shots = used.sum().astype(np.float32)
+    scores = -jnp.where(used[None, None], to_support, 0).sum(-1) / shots
+    if columns > 1:
+        first, second = np.triu_indices(columns, 1)
+        pairs = between(episode.support[:, first], episode.support[:, second])
+        scores += spread_weight * (jnp.where(used[None, second], pairs, 0).sum(-1) / shots**2)[None]
+    return jnp.where(episode.present[None], scores, -jnp.inf)
+
+
+def _look_up(
+    table: Array, spread_weight: Array, episode: Episode, used_shots: Array | None = None
+) -> Array:
+    positions = table.shape[1]
 
     def distance(first: Array, second: Array) -> Array:
         flat = (episode.group * positions + first) * positions + second
         return table.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    scores = -distance(episode.query[:, None, None], episode.support[None]).mean(-1)
-    if shots > 1:
-        first, second = np.triu_indices(shots, 1)
-        spread = distance(episode.support[:, first], episode.support[:, second]).sum(-1) / shots**2
-        scores += spread_weight * spread[None]
-    return jnp.where(episode.present[None], scores, -jnp.inf)
+    to_support = distance(episode.query[:, None, None], episode.support[None])
+    return _from_distances(to_support, distance, spread_weight, episode, used_shots)
+
+
+class _DistanceTerms(NamedTuple):
+    centred: Float[Array, "groups positions features"]
+    weights: Float[Array, " features"]
+    squares: Float[Array, "groups positions"]
+    """Weighted squared lengths."""
+    to_following: Float[Array, "steps groups positions"]
+    """Distances to the next few positions, which hold all of a person's other support."""
+
+
+@functools.partial(jax.jit, static_argnames="steps")
+def _distance_terms(scorer: L2, embeddings: Array, rows: Array, steps: int) -> _DistanceTerms:
+    weights, prepared = scorer.weights(embeddings.shape[1]), scorer.prepare(embeddings)
+    centred = (prepared - prepared.mean(0, keepdims=True))[rows]
+
+    def squares(x: Array) -> Array:
+        return (weights[None, None] * x**2).sum(-1)
+
+    to_following = jax.lax.map(
+        lambda step: squares(centred - jnp.roll(centred, -step, axis=1)), jnp.arange(steps)
+    )
+    return _DistanceTerms(centred, weights, squares(centred), to_following)
+
+
+def _multiply(terms: _DistanceTerms, spread_weight: Array, episode: Episode) -> Array:
+    group, support = episode.group, episode.support
+    queries = terms.weights[None] * terms.centred[group, episode.query]
+    # With every group, so that the episodes of a chunk share one matrix product.
+    products = jnp.einsum("qf,gpf->qgp", queries, terms.centred, precision="highest")
+    # The query's own length is left out, since it is the same for every way.
+    to_support = (terms.squares[None] - 2 * products)[:, group, support]
+
+    def distance(first: Array, second: Array) -> Array:
+        return terms.to_following[jnp.abs(first - second), group, jnp.minimum(first, second)]
+
+    return _from_distances(to_support, distance, spread_weight, episode)
 
 
 def _gather(scorer: Snapshot, embeddings: Array, pool: EpisodePool, episode: Episode) -> Array:

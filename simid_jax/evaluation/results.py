@@ -1,6 +1,6 @@
 """What the evaluators return. Each is a plain dict, and all rates are from 0 to 1."""
 
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -16,6 +16,22 @@ class PersonResult(TypedDict):
     f1: float
 
 
+class Outcomes(NamedTuple):
+    """How each recording fared as a query. Every array has one entry for each row of the table."""
+
+    queries: np.ndarray
+    """How often it was the query."""
+    right: np.ndarray
+    """How many of those the model got right."""
+    control_right: np.ndarray | None
+    """Likewise for the static control, if there is one."""
+    taken_for: np.ndarray
+    """Its commonest wrong answer as an index into `table.people`, or -1 if it had none.
+
+    Where recordings times people pass 2 million, only the first 4 million wrong answers count.
+    """
+
+
 class FewShotResult(TypedDict):
     """A test at one shot count."""
 
@@ -29,8 +45,10 @@ class FewShotResult(TypedDict):
     static_control: float | None
     chance: float
     people: list[PersonResult]
-    confusion: NotRequired[np.ndarray]
-    """[true, predicted] counts. A run takes it out before it writes JSON."""
+    confusion: NotRequired[np.ndarray | None]
+    """[true, predicted] counts, or None beyond 256 people."""
+    outcomes: NotRequired[Outcomes]
+    """A run takes this and `confusion` out before it writes JSON."""
 
 
 class RankFigures(TypedDict):

@@ -1,0 +1,177 @@
+"""Draws episodes and answers their queries on all devices, a short call at a time."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+from jax.tree_util import Partial
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from simid_jax import devices
+from simid_jax.data.episodes import Episode, EpisodePool, draw_episode
+from simid_jax.evaluation.predictors import Predictor
+from simid_jax.evaluation.progress import even_spans, timed_spans
+from simid_jax.evaluation.tally import Tally
+
+_MOST_COUNTERS = 2**21
+
+
+class Shared(NamedTuple):
+    """What every device holds whole."""
+
+    scores: tuple[Partial, ...]
+    """Each predictor's `score`."""
+    pool: EpisodePool
+    seed: Any
+    used_shots: Any = None
+    """The shot count, where one program serves several."""
+
+
+def nth_episode(
+    key: PRNGKeyArray,
+    index: Array | int,
+    pool: EpisodePool,
+    shots: int,
+    ways: int | None,
+    used_shots: Array | None = None,
+) -> Episode:
+    """Each episode has its own key, so chunk size and device count cannot change it."""
+    return draw_episode(
+        jax.random.fold_in(key, index), pool, shots, ways=ways, used_shots=used_shots
+    )
+
+
+def _answer(
+    shared: Shared,
+    indices: Int[Array, " episodes"],
+    shots: int,
+    ways: int | None,
+) -> tuple[Int[Array, " episodes"], Int[Array, "episodes predictors"]]:
+    """Each episode's query as a flat position in `pool.rows`, and whom each predictor names."""
+    scores, pool, seed, used_shots = shared
+    padding = () if used_shots is None else (used_shots,)
+    key = jax.random.key(seed)
+
+    def answer_one(index: Array) -> tuple[Array, Array]:
+        episode = nth_episode(key, index, pool, shots, ways, used_shots)
+        answers = jnp.stack(
+            [episode.person[score(episode, *padding)[0].argmax()] for score in scores]
+        )
+        return episode.group * pool.rows.shape[1] + episode.query[0], answers
+
+    return jax.vmap(answer_one)(indices)
+
+
+list_predictions = jax.jit(_answer, static_argnames=["shots", "ways"])
+"""The compiled program that answers one chunk of episodes."""
+
+
+@functools.partial(jax.jit, static_argnames=["shots", "ways", "people", "chunk", "sharding"])
+def count_predictions(
+    shared: Shared,
+    start: Array,
+    stop: Array,
+    *,
+    shots: int,
+    ways: int | None,
+    people: int,
+    chunk: int,
+    sharding: NamedSharding,
+) -> Int[Array, "predictors positions people"]:
+    """The compiled program that counts the answers to a span of episodes, `chunk` at a time."""
+    shape = (len(shared.scores), shared.pool.rows.size, people)
+
+    def count_share(offsets: Array, shared: Shared, start: Array, stop: Array) -> Array:
+        def add_chunk(count: Array, totals: Array) -> Array:
+            indices = start + count * chunk + offsets
+            positions, answers = _answer(shared, indices, shots, ways)
+            cells = (jnp.arange(shape[0])[None] * shape[1] + positions[:, None]) * people
+            return totals.at[cells + answers].add((indices < stop).astype(jnp.int32)[:, None])
+
+        totals = jnp.zeros(np.prod(shape), jnp.int32)
+        totals = jax.lax.fori_loop(0, -((start - stop) // chunk), add_chunk, totals)
+        return jax.lax.psum(totals, devices.AXIS).reshape(shape)
+
+    on_each_device = jax.shard_map(
+        count_share,
+        mesh=sharding.mesh,
+        in_specs=(sharding.spec, *[PartitionSpec()] * 3),
+        out_specs=PartitionSpec(),
+        check_vma=False,
+    )
+    return on_each_device(jnp.arange(chunk), shared, start, stop)
+
+
+def _chunk(predictors: Sequence[Predictor], recordings: int, episodes: int) -> int:
+    """How many episodes of so many recordings each device scores at once."""
+    budget = 2 ** (19 if devices.on_cpu() else 27)
+    share = min(
+        max(predictor.fewest_at_once, budget // (recordings * predictor.values_per_recording))
+        for predictor in predictors
+    )
+    return min(share, -(-(1 << (episodes - 1).bit_length()) // jax.device_count()))
+
+
+def common_width(
+    predictors: Sequence[Predictor], shots: Sequence[int], episodes: int, ways: int
+) -> int | None:
+    """The shots to pad every count to, where that costs less than compiling a program for each."""
+    work = episodes * ways * max(shots) ** 2
+    is_small = work <= 2 ** (26 if devices.on_cpu() else 33)
+    can_pad = all(predictor.takes_used_shots for predictor in predictors)
+    return max(shots) if len(set(shots)) > 1 and is_small and can_pad else None
+
+
+def tally_episodes(
+    predictors: Sequence[Predictor],
+    tallies: Sequence[Tally],
+    pool: EpisodePool,
+    shots: int,
+    episodes: int,
+    ways: int | None = None,
+    seed: int = 0,
+    share: int | None = None,
+    width: int | None = None,
+) -> None:
+    """Adds each predictor's answers to its tally.
+
+    A device scores `share` episodes at once, with their shots padded to `width` if that is given.
+    """
+    used_shots = None if width is None else np.int32(shots)
+    width = width or shots
+    share = share or _chunk(predictors, (ways or pool.person.shape[1]) * width + 1, episodes)
+    chunk, task = share * jax.device_count(), f"{shots}-shot episodes"
+    rows, people = np.ravel(pool.rows), len(tallies[0].people)
+    scores = tuple(predictor.score for predictor in predictors)
+    shared = devices.replicate(Shared(scores, pool, np.int32(seed), used_shots))
+
+    if len(rows) * people > _MOST_COUNTERS:
+        # A counter for each recording and person would not fit, so the host sees every answer.
+        for span in even_spans(task, episodes, chunk):
+            indices = devices.shard(np.arange(span.start, span.stop, dtype=np.int32), chunk)
+            listed = list_predictions(shared, indices, shots=width, ways=ways)
+            positions, answers = (devices.gather(part)[: span.stop - span.start] for part in listed)
+            for tally, own in zip(tallies, answers.T, strict=True):
+                tally.add(rows[positions], own)
+        return
+
+    counts = np.zeros((len(scores), len(rows), people), np.int32)
+    for span in timed_spans(task, episodes, chunk):
+        counted = count_predictions(
+            shared,
+            np.int32(span.start),
+            np.int32(span.stop),
+            shots=width,
+            ways=ways,
+            people=people,
+            chunk=chunk,
+            sharding=devices.divided(),
+        )
+        counts += np.asarray(counted)
+    for tally, own in zip(tallies, counts, strict=True):
+        positions, answers = own.nonzero()
+        tally.add(rows[positions], answers, own[positions, answers])
