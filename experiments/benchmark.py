@@ -13,14 +13,14 @@ from simid_jax.files import write_atomically, write_json
 from simid_jax.options import Options, option
 
 PARTS = ("preparation", "training", "embedding", "episodes", "table_row", "prediction", "d2t")
-SLOW_PARTS = ("one_eighth", "whole_run", "backbones")
+SLOW_PARTS = ("one_eighth", "whole_run", "backbones", "scaling")
 
 
 @dataclasses.dataclass(frozen=True)
 class Benchmark(Options):
     out: str = option("The folder for benchmark.md and benchmark.json.", "runs/benchmark")
     parts: tuple[str, ...] | None = option(
-        f"Default: {','.join(PARTS)}. Also one_eighth, whole_run, and backbones, which needs torchvision."
+        f"Default: {','.join(PARTS)}. Also {','.join(SLOW_PARTS)}; backbones needs torchvision."
     )
     backbones: tuple[str, ...] | None = option("Which backbones to time. Default: all.")
 
@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the device.
 
     import torch
-    from benchmarks import preparation, testing, training, wi_per81
+    from benchmarks import preparation, scaling, testing, training, wi_per81
     from benchmarks.sheet import Sheet
 
     torch.backends.cudnn.benchmark = True
@@ -48,6 +48,7 @@ def main(arguments: list[str]) -> None:
         "episodes": testing.episodes,
         "table_row": testing.table_row,
         "prediction": testing.prediction,
+        "scaling": scaling.scaling,
         "d2t": wi_per81.d2t_test,
         "backbones": lambda sheet: wi_per81.backbone_steps(sheet, backbones),
     }
