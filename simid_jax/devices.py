@@ -41,14 +41,17 @@ def use_compilation_cache() -> None:
 
 @functools.cache
 def mesh() -> Mesh:
+    """All devices along one axis."""
     return jax.make_mesh((jax.device_count(),), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def whole(over: Mesh | AbstractMesh | None = None) -> NamedSharding:
+    """A copy on every device."""
     return NamedSharding(over or mesh(), PartitionSpec())
 
 
 def divided(over: Mesh | None = None) -> NamedSharding:
+    """The first axis divided among the devices."""
     return NamedSharding(over or mesh(), PartitionSpec(AXIS))
 
 
@@ -91,7 +94,13 @@ def to_host(tree: Any) -> Any:
     return jax.tree.map(np.array, tree)
 
 
+def memory_bytes() -> int | None:
+    """Of one device. None for a CPU, whose devices share the host's memory."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+
+
 def on_cpu() -> bool:
+    """Whether there is no accelerator."""
     return jax.default_backend() == "cpu"
 
 

@@ -106,6 +106,9 @@ class DataOptions(CaptureOptions):
         "What to test on without --test_* flags. Default: people if there are 8, else later takes.",
         choices=("people", "takes"),
     )
+    validation_fold: str | None = option(
+        "Test on a part of the training side instead, as in 2/3 for the second of three."
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -143,8 +146,15 @@ class TrainOptions(Options):
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FigureOptions(Options):
+    """How figures are written."""
+
+    figures: str = option("The format of figures.", "png", choices=FIGURE_FORMATS)
+
+
 @dataclasses.dataclass(frozen=True)
-class EvaluationOptions(Options):
+class EvaluationOptions(FigureOptions):
     """Which episodes to test on."""
 
     shots: tuple[int, ...] | None = option("Shot counts. Default: 1,2,3,4,5,10.", least=1)
@@ -171,6 +181,9 @@ class RuntimeOptions(Options):
     )
     checkpoint_seconds: float = option("Time between checkpoints.", 60.0, least=0)
     profile: bool = option("Write a JAX trace of a few steps to the run's log folder.", False)
+    stack: int | None = option(
+        "Runs of a sweep that each device trains at once. Default: what fits; 1 on a CPU.", least=1
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -73,10 +73,15 @@ def override(config: Config, changes: Mapping[str, Any], section: str) -> Config
         *parents, name = path.split(".")
         holder: Any = functools.reduce(getattr, parents, config)
         hint, bounds = _fields(type(holder))[name]
-        readings = _readings(value, hint) if isinstance(value, str) else [value]
         place = functools.reduce(dict.__getitem__, parents, stored)
-        place[name] = _checked(f"{section}.{path}", readings, hint, bounds, shown=value)
+        place[name] = read(f"{section}.{path}", value, hint, bounds)
     return from_json(type(config), stored, section)
+
+
+def read(path: str, value: Any, hint: Any, bounds: Mapping[str, Any] | None = None) -> Any:
+    """A value, or what a text means, as the type `hint`. `path` is for messages."""
+    readings = _readings(value, hint) if isinstance(value, str) else [value]
+    return _checked(path, readings, hint, bounds or {}, shown=value)
 
 
 def parse_overrides(

@@ -10,18 +10,22 @@ from simid_jax.cli.flags import Flags
 from simid_jax.cli.options import Destination, output_file
 from simid_jax.inputs.preprocessing import check_signal
 from simid_jax.options import CaptureOptions
-from simid_jax.report.plots import plot_capture
-from simid_jax.signal.windows import packet_rate
+from simid_jax.report.plots import figure_format, plot_capture
+from simid_jax.signal.windows import elapsed, packet_rate
 
 
 def inspect(flags: Flags, files: list[str]) -> Answer:
     """`simid inspect`."""
     plot = output_file(flags(Destination).out or f"{Path(files[0]).name}.png", files)
+    figure_format(plot)
     capture = read_capture(files[0], flags(CaptureOptions), report=False)
     check_signal(capture.csi, capture.name)
-    plot_capture(
-        np.abs(capture.csi) if np.iscomplexobj(capture.csi) else capture.csi, plot, files[0]
-    )
+    rate = None if capture.timestamps is None else packet_rate(capture.timestamps)
+    seconds = elapsed(capture.timestamps) if rate and capture.timestamps is not None else None
+    if seconds is None and (stated := flags(CaptureOptions).sample_rate):
+        seconds = np.arange(len(capture.csi)) / stated
+    amplitude = np.abs(capture.csi) if np.iscomplexobj(capture.csi) else capture.csi
+    plot_capture(amplitude, seconds, plot, files[0])
     document = {
         "file": files[0],
         "format": capture.format,
@@ -31,9 +35,8 @@ def inspect(flags: Flags, files: list[str]) -> Answer:
         "samples": len(capture.csi),
         "channels": capture.csi.shape[1],
         "complex": bool(np.iscomplexobj(capture.csi)),
-        "packet_rate": None if capture.timestamps is None else packet_rate(capture.timestamps),
+        "packet_rate": rate,
         "plot": plot,
     }
-    rate = document["packet_rate"]
     shown = document | {"packet_rate": f"{rate:.1f} Hz" if rate else "unknown"}
     return Answer(document, "\n".join(f"{name:13}{value}" for name, value in shown.items()))

@@ -14,6 +14,7 @@ from simid_jax.options import (
     ClusterOptions,
     DataOptions,
     EvaluationOptions,
+    FigureOptions,
     Options,
     RuntimeOptions,
     TrainOptions,
@@ -34,8 +35,10 @@ _FILE_COUNTS = {
     "": range(1),
     "FILE": range(1, 2),
     "FILE...": range(1, sys.maxsize),
+    "RUN_OR_SWEEP...": range(1, sys.maxsize),
     "[FILE...]": range(sys.maxsize),
 }
+_TRAINING = DataOptions, TrainOptions, EvaluationOptions, RuntimeOptions, ClusterOptions
 _GALLERY = own.Run, own.GalleryPath
 COMMANDS = {
     "prepare": Command(
@@ -46,7 +49,18 @@ COMMANDS = {
     "train": Command(
         "Train or resume, then evaluate.",
         "running.train",
-        (own.Run, DataOptions, TrainOptions, EvaluationOptions, RuntimeOptions, ClusterOptions),
+        (own.Run, *_TRAINING),
+    ),
+    "sweep": Command(
+        "Train many seeds and settings together, and rank the settings.",
+        "running.sweep",
+        (own.Run, own.Sweep, *_TRAINING),
+    ),
+    "compare": Command(
+        "Put runs and sweeps in one table; --out is .md, .csv or .tex, with a figure beside it.",
+        "comparing.compare",
+        (own.Destination, FigureOptions),
+        "RUN_OR_SWEEP...",
     ),
     "evaluate": Command(
         "Test a run on its own data, or on other data.",

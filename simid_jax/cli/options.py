@@ -42,6 +42,22 @@ class Run(Options):
 
 
 @dataclasses.dataclass(frozen=True)
+class Sweep(Options):
+    seeds: tuple[int, ...] | None = option("A run for each. Default: 0.", least=0)
+    grid: Sequence[str] | None = option(
+        "Values of a flag or of a --set path, as in --grid=learning_rate=0.001,0.003. It repeats. "
+        "Put a list in brackets.",
+        repeats=True,
+    )
+    folds: int | None = option(
+        "Rank the settings by cross-validation over so many parts of the training side; 0 for no "
+        "ranking. Default: on its last third.",
+        least=0,
+        most=100,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
 class Destination(Options):
     out: str | None = option("The file to write.")
 

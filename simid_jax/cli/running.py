@@ -1,4 +1,4 @@
-"""`prepare`, `train`, `evaluate` and `calibrate`."""
+"""`prepare`, `train`, `sweep`, `evaluate` and `calibrate`."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ import jax
 from simid_jax import devices, runs
 from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
-from simid_jax.cli.options import Pictures, Run, required
+from simid_jax.cli.options import Pictures, Run, Sweep, required
 from simid_jax.errors import InputError
 from simid_jax.options import (
     ClusterOptions,
@@ -19,7 +19,9 @@ from simid_jax.options import (
     RuntimeOptions,
     TrainOptions,
 )
+from simid_jax.report import studies
 from simid_jax.report.summary import summary
+from simid_jax.runs.grids import parse_grid
 from simid_jax.runs.sources import choose_source
 from simid_jax.runs.sources.prepared import Prepared
 
@@ -60,16 +62,31 @@ def prepare(flags: Flags, files: list[str]) -> Answer:
     return Answer(document, text)
 
 
+def training_options(
+    flags: Flags,
+) -> tuple[DataOptions, TrainOptions, EvaluationOptions, RuntimeOptions]:
+    """What `runs.train` and `runs.sweep` take after the folder."""
+    return flags(DataOptions), flags(TrainOptions), flags(EvaluationOptions), flags(RuntimeOptions)
+
+
 def train(flags: Flags, files: list[str]) -> Answer | None:
     """`simid train`."""
-    options = (
-        flags(DataOptions),
-        flags(TrainOptions),
-        flags(EvaluationOptions),
-        flags(RuntimeOptions),
-    )
-    results = runs.train(_workdir(flags), *options)
+    results = runs.train(_workdir(flags), *training_options(flags))
     return Answer(results, summary(results)) if devices.is_lead() else None
+
+
+def sweep(flags: Flags, files: list[str]) -> Answer | None:
+    """`simid sweep`. It fails only if every run does."""
+    own = flags(Sweep)
+    study = runs.sweep(
+        _workdir(flags),
+        *training_options(flags),
+        seeds=own.seeds,
+        grid=parse_grid(own.grid or []),
+        folds=own.folds,
+    )
+    failed = all(run["error"] for run in study["runs"])
+    return Answer(study, studies.summary(study), failed) if devices.is_lead() else None
 
 
 def evaluate(flags: Flags, files: list[str]) -> Answer | None:

@@ -1,8 +1,9 @@
 """Embeds each recording once, in evaluation mode, on all devices."""
 
 import collections
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -44,29 +45,35 @@ def _rounded_up(count: int) -> int:
     return -(-count // unit) * unit
 
 
+def _program(structure: Any) -> Any:
+    on_each_device = jax.shard_map(
+        lambda leaves, batch: embed_batch(jax.tree.unflatten(structure, leaves), batch),
+        mesh=devices.mesh(),
+        in_specs=(devices.whole().spec, devices.divided().spec),
+        out_specs=devices.divided().spec,
+        check_vma=False,
+    )
+    return jax.jit(on_each_device, compiler_options=devices.compiler_options())
+
+
+_program_of_module = functools.lru_cache(maxsize=8)(_program)
+
+
 class Embedder:
-    """Wraps an NNX module, or any JAX function from a batch of recordings to embeddings."""
+    """Wraps an NNX module, or any JAX function from a batch of recordings to embeddings.
+
+    Modules that differ only in their weights share one compiled program.
+    """
 
     def __init__(self, encoder: Callable[[Array], Array], precision: str = "float32") -> None:
-        if isinstance(encoder, nnx.Module):
+        if is_module := isinstance(encoder, nnx.Module):
             tree: object = Snapshot.of(for_evaluation(encoder, precision, jax.default_backend()))
         else:
             tree = jax.tree_util.Partial(encoder)
         # Flattened once: walking a module costs more than embedding one recording.
         leaves, structure = jax.tree.flatten(tree)
         self._leaves = devices.replicate(leaves)
-        on_each_device = jax.shard_map(
-            lambda leaves, batch: embed_batch(jax.tree.unflatten(structure, leaves), batch),
-            mesh=devices.mesh(),
-            in_specs=(devices.whole().spec, devices.divided().spec),
-            out_specs=devices.divided().spec,
-            check_vma=False,
-        )
-        self._program = jax.jit(on_each_device, compiler_options=devices.compiler_options())
-
-    def use_weights(self, module: nnx.Module) -> None:
-        """Takes the weights of a module of the same structure, without compiling again."""
-        self._leaves = devices.replicate(jax.tree.leaves(Snapshot.of(module)))
+        self._program = (_program_of_module if is_module else _program)(structure)
 
     def __call__(self, signals: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "n features"]:
         """Embeddings in float32, for any number of recordings."""

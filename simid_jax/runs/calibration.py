@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -12,21 +13,19 @@ from simid_jax.data.protocols import fit_for_episodes, people_folds
 from simid_jax.data.table import Table, number
 from simid_jax.deploy.model import TrainedModel
 from simid_jax.errors import InputError
-from simid_jax.evaluation.embedding import Embedder
+from simid_jax.evaluation.embedding import Embedder, check_finite
 from simid_jax.identification import Calibration, Space
 from simid_jax.identification.calibration import Fold
 from simid_jax.identification.evidence import mean_embeddings, person_means
 from simid_jax.identification.noise import Subspace
-from simid_jax.methods import Method, Recipe
+from simid_jax.methods import Method
 from simid_jax.options import DataOptions, RuntimeOptions
 from simid_jax.runs.data import Data
 from simid_jax.runs.opening import open_for_run
 from simid_jax.runs.recordings import Captures, Recordings
-from simid_jax.runs.starting import Parent, starting_model
+from simid_jax.runs.starting import Parent
+from simid_jax.runs.tasks import Task, train_tasks
 from simid_jax.storage import RunFolder
-from simid_jax.training.log import progress_bar
-from simid_jax.training.loop import advance_in_calls
-from simid_jax.training.trainer import Trainer
 
 _FEWEST_PEOPLE_IN_A_FOLD = 4
 _USUAL_FOLDS = 2
@@ -54,46 +53,63 @@ def calibrate(
     recipe = dataclasses.replace(recipe, calibration_folds=recipe.calibration_folds or _USUAL_FOLDS)
     devices.largest(0)  # Every process has looked at the folder before one writes to it.
     with folder.writing():
-        for path in [*folder.earlier_models(), None]:
-            trained = folder.read_trained(path)
-            model = TrainedModel(config, trained).module
-            own = dataclasses.replace(recipe, steps=trained.steps)
-            calibration = calibrated(model, own, recordings, parent, runtime.placement)
+        stored = {path: folder.read_trained(path) for path in [*folder.earlier_models(), None]}
+        tasks = [
+            Task(config.model, dataclasses.replace(recipe, steps=trained.steps), parent)
+            for trained in stored.values()
+        ]
+        models = [TrainedModel(config, trained).module for trained in stored.values()]
+        measured = calibrations(tasks, models, recordings, runtime)
+        for (path, trained), calibration in zip(stored.items(), measured, strict=True):
+            if isinstance(calibration, InputError):
+                raise calibration
             if devices.is_lead():
                 folder.write_trained(dataclasses.replace(trained, calibration=calibration), path)
         if devices.is_lead():
             folder.write_config(config)
         devices.largest(0)
-    assert calibration
+    assert isinstance(calibration, Calibration)
     return calibration
 
 
-def calibrated(
-    model: Method,
-    recipe: Recipe,
+def calibrations(
+    tasks: Sequence[Task],
+    models: Sequence[Method | InputError],
     recordings: Recordings,
-    parent: Parent | None,
-    placement: str | None,
-) -> Calibration | None:
-    """Trains the recipe again without each fold of people, and measures on that fold."""
-    if not recipe.calibration_folds:
-        return None
-    folds = held_out_folds(recordings.table, recipe.calibration_folds, parent)
-    models = []
-    for held_out in folds:
-        learning = recordings.where(~held_out)
-        own = fold_recipe(model, recipe, learning, 1 - held_out.mean())
-        start = starting_model(model.config, own, learning, parent)
-        trainer = Trainer(start, own, learning.signals, learning.window_table(), placement)
-        with progress_bar("Calibrating", own.steps, shown=devices.is_lead()) as bar:
-            for _ in advance_in_calls(trainer):
-                bar.update(trainer.steps_done - bar.n)
-        models.append(trainer.model())
-        del trainer, learning
-    return measure(model, models, folds, recordings)
+    runtime: RuntimeOptions,
+) -> list[Calibration | InputError | None]:
+    """Trains each task again without each fold of people, and measures on that fold.
+
+    Tasks with the same folds train them together. A task that failed keeps its error.
+    """
+    found: list[Any] = [model if isinstance(model, InputError) else None for model in models]
+    alike: dict[tuple[int, str | None], list[int]] = {}
+    for index, task in enumerate(tasks):
+        if task.recipe.calibration_folds and not found[index]:
+            alike.setdefault((task.recipe.calibration_folds, task.recipe.init_from), []).append(
+                index
+            )
+    for (count, _), indices in alike.items():
+        folds = _held_out_folds(recordings.table, count, tasks[indices[0]].parent)
+        by_fold = []
+        for held_out in folds:
+            learning = recordings.where(~held_out)
+            own = [_on_fold(tasks[index], learning, 1 - held_out.mean()) for index in indices]
+            by_fold.append(train_tasks(own, learning, runtime, "Calibrating"))
+        if not folds:
+            _log.info(
+                "The threshold for strangers comes from the training people, leaving each out."
+            )
+        for place, index in enumerate(indices):
+            fold_models = [trained[place] for trained in by_fold]
+            try:
+                found[index] = _measured(models[index], fold_models, folds, recordings)
+            except InputError as error:
+                found[index] = error
+    return found
 
 
-def held_out_folds(table: Table, folds: int, parent: Parent | None) -> list[np.ndarray]:
+def _held_out_folds(table: Table, folds: int, parent: Parent | None) -> list[np.ndarray]:
     """A mask of each fold's recordings. There are none where people are too few for that."""
     learned_before = parent.config.trained_people if parent else None
     new = ~np.isin(table.person, learned_before or [""])
@@ -113,30 +129,38 @@ def held_out_folds(table: Table, folds: int, parent: Parent | None) -> list[np.n
     return masks
 
 
-def fold_recipe(model: Method, recipe: Recipe, learning: Recordings, share: float) -> Recipe:
-    """The recipe for a share of its recordings, which it passes over as often."""
-    return dataclasses.replace(
-        recipe,
-        steps=max(1, round(recipe.steps * share)),
-        sampling=model.within_data(recipe.sampling, learning.window_table()),
+def _on_fold(task: Task, learning: Recordings, share: float) -> Task:
+    """The task for a share of its recordings, which it passes over as often."""
+    recipe = dataclasses.replace(
+        task.recipe,
+        steps=max(1, round(task.recipe.steps * share)),
+        sampling=task.config.method.kind.within_data(task.recipe.sampling, learning.window_table()),
     )
+    return Task(task.config, recipe, task.parent)
 
 
-def measure(
-    final: Method, models: Sequence[Method], folds: Sequence[np.ndarray], recordings: Recordings
+def _measured(
+    final: Method | InputError,
+    models: Sequence[Method | InputError],
+    folds: Sequence[np.ndarray],
+    recordings: Recordings,
 ) -> Calibration:
     """From each fold's model. Without folds, each of the people at hand is the others' stranger."""
     sample = _sample(recordings.table)
     recordings = recordings if sample.all() else recordings.where(sample)
-    embedder, space = Embedder(final), Space(final.scorer)
-    captures = recordings.by_capture(embedder(recordings.signals))
+
+    def embedded(model: Method | InputError) -> tuple[Space, Captures]:
+        if isinstance(model, InputError):
+            raise model
+        check_finite(embeddings := Embedder(model)(recordings.signals))
+        return Space(model.scorer), recordings.by_capture(embeddings)
+
+    space, captures = embedded(final)
     if not folds:
-        _log.info("The threshold for strangers comes from the training people, leaving each out.")
         return Calibration.of([_fold(space, None, captures, np.ones(len(captures.table), bool))])
     measured, parts = [], []
     for model, mask in zip(models, folds, strict=True):
-        embedder.use_weights(model)
-        own_space, own = Space(model.scorer), recordings.by_capture(embedder(recordings.signals))
+        own_space, own = embedded(model)
         held_out = np.isin(captures.table.person, recordings.table.person[mask[sample]])
         subspace = Subspace.of([_cell_means(own_space, own, ~held_out)])
         measured.append(_fold(own_space, subspace, own, held_out))

@@ -23,12 +23,14 @@ from simid_jax.files import read_json, write_json
 from simid_jax.identification.evidence import mean_embeddings
 from simid_jax.identification.open_set import evaluate_open_set
 from simid_jax.options import DataOptions, EvaluationOptions
-from simid_jax.report.plots import plot_results
+from simid_jax.report import run_files
 from simid_jax.runs.data import Data
 from simid_jax.runs.opening import open_for_run
 from simid_jax.runs.recordings import Recordings
+from simid_jax.runs.shelf import Shelf
 from simid_jax.storage.results import Results, Scores
 from simid_jax.storage.run_folder import RESULTS, RunFolder
+from simid_jax.training.log import read_history
 
 _CROSSING = ("support_scene", "query_scene", "support_action", "query_action")
 
@@ -45,28 +47,53 @@ def evaluate(
     Only the run's own test writes `results.json`. Any other gets a folder under `evaluations/`.
     """
     model = load(workdir)
-    is_usual = data == DataOptions() and options == EvaluationOptions()
-    return test_run(model, open_for_run(data, model.config), options, may_be_first=is_usual)
+    is_usual = data == DataOptions() and _episodes(options) == _episodes(EvaluationOptions())
+    return test_run(model, open_for_run(data, model.config), options, Shelf(), is_usual)
 
 
 def test_run(
-    model: TrainedModel, data: Data, options: EvaluationOptions, may_be_first: bool
+    model: TrainedModel, data: Data, options: EvaluationOptions, shelf: Shelf, may_be_first: bool
 ) -> Results:
     """With `may_be_first`, this becomes the run's own test if its model has had none."""
-    test = data.load(table_under_test(data, options), "testing", seen=model.trained.seen)
-    results = _described(model, data, test, options, _measure(model, data, test, options))
+    test = shelf.load(data, table_under_test(data, options), "testing", model.trained.seen)
+    scores = _measure(model, data, test, shelf.static(data, test), options)
+    results = _described(model, data, test, options, scores)
     confusions = [entry.pop("confusion") for entry in results["few_shot"]]
+    outcomes = {entry["shots"]: entry.pop("outcomes") for entry in results["few_shot"]}
     if devices.is_lead():
         assert model.folder
         directory = _results_directory(model.folder, results, may_be_first)
         try:
             directory.mkdir(parents=True, exist_ok=True)
-            write_json(directory / RESULTS, results)
-            plot_results(results, confusions[0], directory)
+            run_files.write_predictions(test.table, outcomes, directory)
+            run_files.write_figures(results, confusions[0], directory, options.figures)
+            if history := read_history(directory / "log"):
+                path = directory / f"loss.{options.figures}"
+                run_files.plot_training(history, path, model.config.simulated)
+            write_json(directory / RESULTS, results)  # Last, so that it vouches for the rest.
             _log.info("Results and plots are in %s", directory)
         except OSError as error:
             _log.warning("The results were not saved in %s: %s.", directory, error.strerror)
+    devices.largest(0)
     return results
+
+
+def stored_results(folder: RunFolder, steps: int, options: EvaluationOptions) -> Results | None:
+    """The run's own results, if they are of this many steps and of these options."""
+    own = _own_results(folder)
+    is_current = own.get("steps") == steps and own.get("test_options") == _episodes(options)
+    return own if is_current and (folder.path / f"accuracy.{options.figures}").exists() else None
+
+
+def _own_results(folder: RunFolder) -> Any:
+    try:
+        return read_json(folder.path / RESULTS)
+    except (FileNotFoundError, InputError):
+        return {}
+
+
+def _episodes(options: EvaluationOptions) -> dict[str, object]:
+    return {name: value for name, value in settings.to_json(options).items() if name != "figures"}
 
 
 def table_under_test(data: Data, options: EvaluationOptions) -> Table:
@@ -93,6 +120,7 @@ def _described(
     people = np.array(table.people)
     return Results(
         dataset=str(data.source.options.dataset or "arrays"),
+        data_name=data.source.name(),
         simulated=data.source.simulated,
         trained_on_simulated=config.simulated,
         split=data.split.description,
@@ -108,16 +136,20 @@ def _described(
         people_seen_in_training=None if known is None else people[np.isin(people, known)].tolist(),
         gallery_seen_in_training=int(test.learned.sum()),
         test_data=test.digest(),
-        test_options=settings.to_json(options),
+        test_options=_episodes(options),
         **scores,
     )
 
 
 def _measure(
-    model: TrainedModel, data: Data, test: Recordings, options: EvaluationOptions
+    model: TrainedModel,
+    data: Data,
+    test: Recordings,
+    static: np.ndarray,
+    options: EvaluationOptions,
 ) -> Scores:
     method, table, shots = model.module, test.table, usable_shots(test.table, options)
-    static, seed = data.static(test), options.episode_seed
+    seed = options.episode_seed
     few_shot = functools.partial(
         evaluate_few_shot,
         table=table,
@@ -155,10 +187,7 @@ def _results_directory(folder: RunFolder, results: Results, may_be_first: bool) 
     def test_of(one: Any) -> str:
         return json.dumps([one.get(name) for name in ("test_data", "test_options", "split")])
 
-    try:
-        own = read_json(folder.path / RESULTS)
-    except (FileNotFoundError, InputError):
-        own = {}
+    own = _own_results(folder)
     is_plain = not (results["crossed"] or results["test_in_training_mode"])
     is_first = may_be_first and is_plain and own.get("steps") != results["steps"]
     if is_first or test_of(own) == test_of(results):

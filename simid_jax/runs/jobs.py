@@ -10,11 +10,13 @@ from simid_jax import settings
 from simid_jax.data.table import natural_order
 from simid_jax.errors import InputError
 from simid_jax.files import absolute
+from simid_jax.methods import Recipe
 from simid_jax.options import DataOptions, EvaluationOptions, TrainOptions
 from simid_jax.runs.data import Data
 from simid_jax.runs.evaluating import table_under_test, usable_shots
-from simid_jax.runs.opening import open_data, planned, with_overrides
+from simid_jax.runs.opening import planned, with_overrides
 from simid_jax.runs.recordings import Recordings
+from simid_jax.runs.shelf import Shelf
 from simid_jax.runs.sources import SOURCES, choose_source
 from simid_jax.runs.starting import Parent
 from simid_jax.storage import RunConfig, RunFolder, format1
@@ -36,12 +38,30 @@ class Job:
     recordings: Recordings
     validation: Recordings | None
 
+    @property
+    def recipe(self) -> Recipe:
+        """The config's, which a run that trains always has."""
+        assert self.config.recipe
+        return self.config.recipe
+
+
+def check_request(data: DataOptions | Data, options: TrainOptions) -> None:
+    """Refuses wrong names and settings, as far as that needs no data."""
+    overrides = settings.parse_overrides(options.set, SECTIONS)
+    if isinstance(data, Data):
+        source = data.source
+    else:
+        source, _ = choose_source(with_overrides(data, overrides), overrides["dataset"])
+    parent = RunFolder(options.init_from).read_config().model if options.init_from else None
+    plan_training(options, overrides, source.training_defaults(), parent)
+
 
 def prepare_job(
     workdir: epath.PathLike,
     data: DataOptions | Data,
     options: TrainOptions,
     evaluation: EvaluationOptions,
+    shelf: Shelf,
 ) -> Job:
     """Refuses whatever cannot work, the test included, before any training."""
     if options.init_from:
@@ -52,7 +72,7 @@ def prepare_job(
     elif asked := [name for name in ("reading", "data", "dataset") if overrides[name]]:
         raise InputError(f"{asked[0]}.* cannot be set for data that is already open")
     prepare = _resumed if folder.exists() else _new
-    return prepare(folder, data, options, overrides, evaluation)
+    return prepare(folder, data, options, overrides, evaluation, shelf)
 
 
 def _new(
@@ -61,12 +81,13 @@ def _new(
     options: TrainOptions,
     overrides: settings.Overrides,
     evaluation: EvaluationOptions,
+    shelf: Shelf,
 ) -> Job:
     folder.check_unused()
     if isinstance(data, Data):
         source, dataset = data.source, {}
     else:
-        source, part = choose_source(data, overrides["dataset"])
+        source, part = shelf.source(data, overrides["dataset"])
         dataset = part.to_json()
     parent = RunFolder(options.init_from).read_config() if options.init_from else None
     inherited = parent.model if parent else None
@@ -77,10 +98,10 @@ def _new(
     if isinstance(data, Data):
         data = data.under(planned(data.pipeline.preprocessing, plan, overrides["preprocessing"]))
     else:
-        usual = source.default_preprocessing(plan.input_kind == "complex")
+        usual = shelf.usual_preprocessing(source, plan.input_kind == "complex")
         steps = planned(usual, plan, overrides["preprocessing"])
-        data = open_data(source, steps, validate=bool(plan.recipe.validate_every))
-    recordings, validation = _loaded(data, evaluation, bool(plan.recipe.validate_every))
+        data = shelf.data(source, steps, validate=bool(plan.recipe.validate_every))
+    recordings, validation = _loaded(shelf, data, evaluation, bool(plan.recipe.validate_every))
     steps = data.pipeline.preprocessing
     model, recipe = fit_to_data(
         plan, recordings.window_table(), steps.shape, full_length=steps.length, step=steps.step
@@ -108,6 +129,7 @@ def _resumed(
     options: TrainOptions,
     overrides: settings.Overrides,
     evaluation: EvaluationOptions,
+    shelf: Shelf,
 ) -> Job:
     config = folder.read_config()
     if config.recipe is None:
@@ -124,10 +146,10 @@ def _resumed(
         raise InputError(f"{folder.path} was trained on arrays, and resumes only on those")
     else:
         moved = {flag: value for flag, value in data.given().items() if flag in _MAY_MOVE}
-        source, _ = choose_source(dataclasses.replace(config.data, **moved), config.dataset)
-        data = open_data(source, steps, validate=bool(recipe.validate_every))
+        source, _ = shelf.source(dataclasses.replace(config.data, **moved), config.dataset)
+        data = shelf.data(source, steps, validate=bool(recipe.validate_every))
         config = dataclasses.replace(config, data=source.options)
-    recordings, validation = _loaded(data, evaluation, bool(recipe.validate_every))
+    recordings, validation = _loaded(shelf, data, evaluation, bool(recipe.validate_every))
     digest = recordings.digest()
     if config.data_digest.startswith(format1.DIGEST_PREFIX):
         digest = format1.digest(
@@ -140,12 +162,12 @@ def _resumed(
 
 
 def _loaded(
-    data: Data, evaluation: EvaluationOptions, validate: bool
+    shelf: Shelf, data: Data, evaluation: EvaluationOptions, validate: bool
 ) -> tuple[Recordings, Recordings | None]:
     usable_shots(table_under_test(data, evaluation), evaluation, quiet=True)
     validation = data.split.validation if validate else None
-    recordings = data.load(data.split.train, "training")
-    return recordings, data.load(validation, "validation") if validation else None
+    recordings = shelf.load(data, data.split.train, "training")
+    return recordings, shelf.load(data, validation, "validation") if validation else None
 
 
 def _data_conflicts(

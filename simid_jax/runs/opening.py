@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from simid_jax import settings
+from simid_jax.data.validation import parse_fold, validation_split
 from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Preprocessing
 from simid_jax.options import DataOptions
@@ -41,6 +42,8 @@ def planned(usual: Preprocessing, plan: Plan, changes: Mapping[str, Any]) -> Pre
 def open_data(source: Source, preprocessing: Preprocessing, validate: bool = False) -> Data:
     """A source, split as its options say."""
     split = source.split(preprocessing, validate)
+    if fold := source.options.validation_fold:
+        split = validation_split(split, *parse_fold(fold))
     _log.info("Split: %s.", split.description)
     return Data(source, split, Pipeline(preprocessing, source.reading()))
 
@@ -66,7 +69,7 @@ def open_for_run(data: DataOptions | Data, config: RunConfig) -> Data:
     shapes = config.model.shapes
     if shapes.full_length and shapes.step == source.stored_step(preprocessing):
         preprocessing = dataclasses.replace(preprocessing, step=shapes.step)  # It reads these too.
-    if is_own:
+    if is_own or data.validation_fold:
         validates = bool(config.recipe and config.recipe.validate_every)
         return open_data(source, preprocessing, validates)
     pipeline = Pipeline(preprocessing, source.reading())

@@ -4,9 +4,12 @@ import dataclasses
 import logging
 from typing import Self
 
+import numpy as np
+
 from simid_jax import catalogue
 from simid_jax.errors import InputError, listing
 from simid_jax.methods import Method, ModelConfig, Recipe, weights_of, with_weights
+from simid_jax.models.encoders.base import trait
 from simid_jax.runs.recordings import Recordings
 from simid_jax.storage import RunConfig, RunFolder, Trained
 from simid_jax.training.trainer import fit_statistics
@@ -30,12 +33,29 @@ class Parent:
         return cls(folder.read_config(), folder.read_trained())
 
 
-def starting_model(
-    config: ModelConfig, recipe: Recipe, recordings: Recordings, parent: Parent | None
-) -> Method:
-    """A parent gives every weight that keeps its shape. Closed-form parts are fitted afresh."""
-    model = catalogue.build(config, recipe)
-    if parent:
+class Starter:
+    """Makes the starting models of one config for one set of recordings."""
+
+    def __init__(self, config: ModelConfig, recordings: Recordings) -> None:
+        self._config, self._recordings = config, recordings
+        self._fitted: dict[str, np.ndarray] | None = None
+
+    def model(self, recipe: Recipe, parent: Parent | None) -> Method:
+        """A parent gives every weight that keeps its shape. Closed-form parts are fitted afresh."""
+        model = catalogue.build(self._config, recipe)
+        if parent:
+            model = self._inheriting(model, parent)
+        is_shared = not parent and trait(model.encoder, "fit_ignores_weights")
+        if is_shared and self._fitted is not None:
+            return with_weights(model, weights_of(model) | self._fitted)
+        before = weights_of(model) if is_shared else {}
+        fit_statistics(model, self._recordings.signals, self._recordings.window_table())
+        if is_shared:
+            after = weights_of(model)
+            self._fitted = {n: v for n, v in after.items() if not np.array_equal(v, before[n])}
+        return model
+
+    def _inheriting(self, model: Method, parent: Parent) -> Method:
         fresh = weights_of(model)
         inherited = {
             name: value
@@ -44,12 +64,10 @@ def starting_model(
         }
         if not any(name.startswith("encoder/") for name in inherited):
             raise InputError(
-                f"--init_from has no encoder weights that fit --method={config.method.name}"
+                f"--init_from has no encoder weights that fit --method={self._config.method.name}"
             )
         if len(inherited) < len(fresh):
             _log.info(
                 "Starting afresh, for their shape: %s", listing(sorted(fresh.keys() - inherited))
             )
-        model = with_weights(model, fresh | inherited)
-    fit_statistics(model, recordings.signals, recordings.window_table())
-    return model
+        return with_weights(model, fresh | inherited)

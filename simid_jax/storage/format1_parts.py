@@ -38,6 +38,7 @@ _SERIES_ENCODERS: dict[str, dict[str, Any]] = {
         "covariance_weight": 1.5,
         "widths": [64, 64, 128],
         "network_features": 128,
+        "network_pooling": 1,
         "static_share": 0.3,
         "training_radius": 2.0,
         "augment": True,

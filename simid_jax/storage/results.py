@@ -1,9 +1,11 @@
-"""A run's `results.json`."""
+"""A run's `results.json`, and a sweep's `sweep.json`."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from simid_jax.evaluation.results import FewShotResult, RetrievalResult
 from simid_jax.identification.open_set import OpenSet
+
+PREDICTIONS, SWEEP, VALIDATION = "predictions.csv", "sweep.json", "validation"
 
 
 class Scores(TypedDict):
@@ -18,6 +20,8 @@ class Results(Scores):
     """The scores, and what was tested."""
 
     dataset: str
+    data_name: str
+    """The data set's name, or that of a folder of captures."""
     simulated: bool
     trained_on_simulated: bool
     split: str
@@ -36,3 +40,33 @@ class Results(Scores):
     """A hash of the test's recordings and labels."""
     test_options: dict[str, object]
     """The evaluation options, which with that data decide the episodes."""
+
+
+class StudyRun(TypedDict):
+    """One member of a sweep. It has `results`, or else the `error` that stopped it."""
+
+    workdir: str
+    seed: int
+    settings: dict[str, Any]
+    results: Results | None
+    error: str | None
+
+
+class Ranked(TypedDict):
+    """A setting's accuracy on parts of the training side, as the mean over shot counts."""
+
+    settings: dict[str, Any]
+    accuracy: float | None
+    """The mean of `accuracies`, or None if one of those runs failed."""
+    accuracies: list[float | None]
+    """For each seed, and within it each part."""
+    held_out: list[str]
+    """The parts, in words."""
+
+
+class Study(TypedDict):
+    """What a sweep returns. `sweep.json` holds it without the runs' results."""
+
+    runs: list[StudyRun]
+    ranking: list[Ranked]
+    """The best first. Empty where nothing was ranked."""

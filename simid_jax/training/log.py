@@ -1,55 +1,65 @@
 """The training log, as JSON and as TensorBoard events, and the progress bar."""
 
+import io
+import logging
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
 from tqdm import tqdm
 
-from simid_jax.files import read_json, write_json
+from simid_jax import devices
+from simid_jax.errors import InputError
+from simid_jax.files import read_json, write_atomically, write_json
 
-_HISTORY = "history.json"
+HISTORY = "history.json"
+
+_log = logging.getLogger(__name__)
 
 
 def read_history(directory: epath.Path) -> list[dict[str, Any]]:
     """Entries with `step` and `loss`, and validation ranks where they were measured."""
-    path = directory / _HISTORY
-    return read_json(path) if path.exists() else []
+    path = directory / HISTORY
+    try:
+        return read_json(path) if path.exists() else []
+    except InputError as error:
+        _log.warning("%s. The log starts afresh.", error)
+        return []
 
 
 class TrainingLog:
-    """Forgets whatever an earlier attempt logged after `start`."""
+    """One attempt's files. TensorBoard forgets whatever an earlier attempt logged after `start`."""
 
-    def __init__(
-        self, directory: epath.Path, history: list[dict[str, Any]], start: int, steps: int
-    ) -> None:
+    def __init__(self, directory: epath.Path, start: int) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self._directory = directory
-        self._history = [entry for entry in history if entry["step"] <= start]
-        self._events = SummaryWriter(str(directory), purge_step=start + 1)
-        self._bar = progress_bar("Training", steps, start)
+        self._directory, self._start = directory, start
+        self._events = directory / f"events.out.tfevents.{time.time():.6f}"
+        self._times: dict[int, float] = {}
 
-    def record(self, step: int, figures: dict[str, float]) -> None:
-        """Adds one entry, whose `figures` include the `loss`."""
-        self._history.append({"step": step, **figures})
-        for name, value in figures.items():
-            self._events.add_scalar(name, value, step)
-        self._bar.set_postfix(loss=f"{figures['loss']:.3g}", refresh=False)
-        self._bar.update(step - self._bar.n)
+    def write(self, history: Sequence[Mapping[str, Any]]) -> None:
+        """Writes both files whole, since an object in a bucket cannot be added to."""
+        from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
-    def flush(self) -> None:
-        """Writes all entries so far."""
-        write_json(self._directory / _HISTORY, self._history)
-        self._events.flush()
+        now, restart = time.time(), SessionLog(status=SessionLog.START)
+        events = [
+            Event(wall_time=now, file_version="brain.Event:2"),
+            Event(wall_time=now, step=self._start + 1, session_log=restart),
+        ]
+        for entry in (entry for entry in history if entry["step"] > self._start):
+            written = self._times.setdefault(entry["step"], now)
+            events.append(Event(wall_time=written, step=entry["step"]))
+            for name in entry.keys() - {"step"}:
+                events[-1].summary.value.add(tag=name, simple_value=entry[name])
+        writer = RecordWriter(content := io.BytesIO())
+        for event in events:
+            writer.write(event.SerializeToString())
+        write_atomically(self._events, content.getvalue())
+        write_json(self._directory / HISTORY, history)
 
-    def close(self) -> None:
-        """Ends the progress bar and the event file."""
-        self._bar.close()
-        self._events.close()
 
-
-def progress_bar(task: str, steps: int, start: int = 0, shown: bool = True) -> tqdm:
-    """A bar of steps that redraws every two seconds at most."""
-    return tqdm(
-        desc=task, total=steps, initial=start, unit="step", mininterval=2, disable=not shown
-    )
+def progress_bar(task: str, steps: int, start: int = 0) -> tqdm:
+    """Shown by the first process only."""
+    hidden = not devices.is_lead()
+    return tqdm(desc=task, total=steps, initial=start, unit="step", mininterval=2, disable=hidden)

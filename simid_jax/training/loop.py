@@ -1,12 +1,12 @@
-"""The one training loop: resume, step, validate, save, and stop cleanly when told to."""
+"""The one training loop, for one run or a stack: step, validate, save, and stop when told to."""
 
 import contextlib
+import dataclasses
 import logging
-import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +16,12 @@ from etils import epath
 from simid_jax import devices
 from simid_jax.errors import InputError
 from simid_jax.methods.base import Method
+from simid_jax.methods.recipe import Recipe
 from simid_jax.options import RuntimeOptions
 from simid_jax.training.checkpoints import Checkpoints
-from simid_jax.training.log import TrainingLog, read_history
-from simid_jax.training.step import State
+from simid_jax.training.log import TrainingLog, progress_bar, read_history
+from simid_jax.training.stack import Stack
+from simid_jax.training.step import State, Step
 from simid_jax.training.trainer import Trainer
 
 Validator = Callable[[Method], Mapping[str, Any]]
@@ -43,6 +45,133 @@ class _Best(NamedTuple):
     state: State
 
 
+@dataclasses.dataclass
+class Member:
+    """One run in training. The loop brings `state` and `steps_done` up to date."""
+
+    recipe: Recipe
+    state: State
+    workdir: epath.Path | None = None
+    """For its checkpoints and its log. Without one, nothing is kept."""
+    validator: Validator | None = None
+    steps_done: int = 0
+    history: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    best: _Best | None = None
+    error: InputError | None = None
+    """Why it was given up."""
+
+    def resume(self, earlier: epath.Path | None = None) -> None:
+        """From its newest checkpoint or, while it has none, from `earlier`'s, which it leaves alone."""
+        if self.validator:
+            self.best = _Best(np.full(2, -1.0), self.state._replace(optimiser=None))
+        if self.workdir is None:
+            return
+        has_none = not Checkpoints(self.workdir / "checkpoints").steps()
+        origin = earlier if earlier and has_none else self.workdir
+        if found := Checkpoints(origin / "checkpoints").restore(self._saved()):
+            self.steps_done, stored = found
+            self.state, self.best = stored["state"], stored["best"]
+            history = read_history(origin / "log")
+            self.history = [entry for entry in history if entry["step"] <= self.steps_done]
+            _log.info("Resuming from step %d.", self.steps_done)
+
+    def model(self, step: Step) -> Method:
+        """The last model or, with a validator, the best."""
+        params, statistics, _ = self.best.state if self.best else self.state
+        return step.model(params, statistics)
+
+    def validate(self, step: Step) -> dict[str, float]:
+        """The validation figures of `state`, which is kept if they are the best so far."""
+        assert self.validator and self.best
+        ranks = self.validator(step.model(*self.state[:2]))
+        if (figures := (ranks["rank1"], ranks["map"])) > tuple(self.best.figures):
+            self.best = _Best(np.array(figures), self.state._replace(optimiser=None))
+        return {f"validation_{name}": value for name, value in ranks.items()}
+
+    def save(self, log: TrainingLog | None) -> None:
+        """Writes the log and a checkpoint, if it has a folder."""
+        if log:
+            log.write(self.history)
+        if self.workdir:
+            Checkpoints(self.workdir / "checkpoints").save(self.steps_done, self._saved())
+
+    def give_up(self, step: int) -> None:
+        """Marks it as diverged."""
+        self.error = InputError(
+            f"the loss stopped being finite by step {step}; the last good checkpoint is kept. "
+            "Try a lower --learning_rate in a new --workdir"
+        )
+
+    def _saved(self) -> dict[str, Any]:
+        return {"state": self.state, "best": self.best}
+
+
+def train(
+    trainer: Trainer | Stack,
+    members: Sequence[Member],
+    runtime: RuntimeOptions,
+    task: str = "Training",
+) -> None:
+    """Takes members that are at one step to the end. One that diverges stops no other."""
+    total, first = trainer.recipe.steps, members[0]
+    every = trainer.recipe.validate_every if first.validator else None
+    logs = [
+        TrainingLog(one.workdir / "log", one.steps_done)
+        if one.workdir and devices.is_lead()
+        else None
+        for one in members
+    ]
+
+    def start() -> None:
+        trainer.start(
+            [one.state for one in members], [one.recipe for one in members], first.steps_done
+        )
+
+    with _catching_signals() as caught, progress_bar(task, total, first.steps_done) as bar:
+        if runtime.profile and first.workdir:
+            start()
+            _profile(trainer, first.workdir / "log")
+        start()
+        saved_at = time.monotonic()
+        for losses in _advance_in_calls(trainer, every):
+            step = trainer.steps_done
+            overdue = time.monotonic() - saved_at >= runtime.checkpoint_seconds
+            signal_number, due = devices.largest(max(caught, default=0), overdue or step == total)
+            saves = bool(signal_number or due)
+            validates = bool(every and (step % every == 0 or step == total))
+            states = trainer.states() if saves or validates else [None] * len(members)
+            for member, loss, state, log in zip(members, losses, states, logs, strict=True):
+                if not member.error and not _is_finite(loss, state):
+                    member.give_up(step)
+                if member.error:
+                    continue
+                if state:
+                    member.state, member.steps_done = state, step
+                figures = member.validate(trainer.step) if validates else {}
+                member.history.append({"step": step, "loss": float(loss)} | figures)
+                if saves:
+                    member.save(log)
+            if not (
+                alive := [loss for loss, one in zip(losses, members, strict=True) if not one.error]
+            ):
+                return
+            bar.set_postfix(loss=f"{np.mean(alive):.3g}", refresh=False)
+            bar.update(step - bar.n)
+            if saves:
+                saved_at = time.monotonic()
+            if signal_number:
+                saved = f"Saved step {step}. " if first.workdir else ""
+                _log.warning("%sThe same command resumes.", saved)
+                raise Interrupted(128 + signal_number)
+    if caught:  # It came during the last save.
+        raise Interrupted(128 + max(caught))
+
+
+def _is_finite(loss: float, state: State | None) -> bool:
+    weights = jax.tree.leaves(state[:2]) if state else []
+    return all(np.isfinite(values).all() for values in (loss, *weights))
+
+
 @contextlib.contextmanager
 def _catching_signals() -> Iterator[list[int]]:
     caught: list[int] = []
@@ -56,8 +185,8 @@ def _catching_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def advance_in_calls(trainer: Trainer, boundary: int | None = None) -> Iterator[float]:
-    """Trains to the end in calls of about four seconds, and yields each call's mean loss.
+def _advance_in_calls(trainer: Trainer | Stack, boundary: int | None) -> Iterator[np.ndarray]:
+    """Trains to the end in calls of about four seconds, and yields each call's mean losses.
 
     No call runs past a multiple of `boundary`. How steps fall into calls does not change them.
     """
@@ -66,90 +195,15 @@ def advance_in_calls(trainer: Trainer, boundary: int | None = None) -> Iterator[
     while (done := trainer.steps_done) < total:
         steps = min(steps, longest, total - done, boundary - done % boundary)
         started = time.perf_counter()
-        loss = trainer.advance(steps)
-        if not math.isfinite(loss):
-            raise _diverged(trainer)
+        losses = trainer.advance_each(steps)
         (steps,) = devices.largest(
             1 + int(_SECONDS_PER_CALL * steps / (time.perf_counter() - started))
         )
-        yield loss
+        yield losses
 
 
-def _diverged(trainer: Trainer) -> InputError:
-    return InputError(
-        f"the loss stopped being finite by step {trainer.steps_done}; the last good checkpoint is "
-        "kept. Try a lower --learning_rate in a new --workdir"
-    )
-
-
-def train(
-    trainer: Trainer,
-    workdir: epath.Path,
-    runtime: RuntimeOptions,
-    validator: Validator | None = None,
-    earlier: epath.Path | None = None,
-) -> Method:
-    """Returns the last model or, with a validator, the best.
-
-    Until `workdir` has a checkpoint, it continues from those in `earlier`, which it leaves alone.
-    """
-    checkpoints, total = Checkpoints(workdir / "checkpoints"), trainer.recipe.steps
-    every = trainer.recipe.validate_every if validator else None
-    best = _Best(np.full(2, -1.0), _weights(trainer)) if every else None
-    origin = earlier if earlier and not checkpoints.steps() else workdir
-    if restored := Checkpoints(origin / "checkpoints").restore(
-        {"state": trainer.state, "best": best}
-    ):
-        step, stored = restored
-        trainer.restore(stored["state"], step)
-        best = stored["best"]
-        _log.info("Resuming from step %d.", step)
-
-    with contextlib.ExitStack() as stack:
-        log = None
-        if devices.is_lead():
-            log = TrainingLog(
-                workdir / "log", read_history(origin / "log"), trainer.steps_done, total
-            )
-            stack.callback(log.close)
-        caught, saved_at = stack.enter_context(_catching_signals()), time.monotonic()
-        if runtime.profile:
-            _profile(trainer, workdir / "log")
-        for loss in advance_in_calls(trainer, every):
-            step, figures = trainer.steps_done, {"loss": loss}
-            if validator and best and every and (step % every == 0 or step == total):
-                ranks = validator(trainer.model())
-                figures |= {f"validation_{name}": value for name, value in ranks.items()}
-                if (ranks["rank1"], ranks["map"]) > tuple(best.figures):
-                    best = _Best(np.array([ranks["rank1"], ranks["map"]]), _weights(trainer))
-            if log:
-                log.record(step, figures)
-            overdue = time.monotonic() - saved_at >= runtime.checkpoint_seconds
-            signal_number, due = devices.largest(max(caught, default=0), overdue or step == total)
-            if signal_number or due:
-                state = devices.to_host(trainer.state)
-                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state[:2])):
-                    raise _diverged(trainer)
-                if log:
-                    log.flush()
-                checkpoints.save(step, {"state": state, "best": best})
-                saved_at = time.monotonic()
-            if signal_number:
-                _log.warning("Saved step %d. The same command resumes.", step)
-                raise Interrupted(128 + signal_number)
-    if caught:  # It came during the last save.
-        raise Interrupted(128 + max(caught))
-    return trainer.model(best.state if best else None)
-
-
-def _weights(trainer: Trainer) -> State:
-    return devices.to_host(trainer.state._replace(optimiser=None))
-
-
-def _profile(trainer: Trainer, directory: epath.Path) -> None:
-    """Traces a few compiled steps, then puts the state back."""
-    state, step = devices.to_host(trainer.state), trainer.steps_done
-    trainer.advance(1)
+def _profile(trainer: Trainer | Stack, directory: epath.Path) -> None:
+    """Traces a few steps, after the one that compiles."""
+    trainer.advance_each(1)
     with jax.profiler.trace(str(directory), create_perfetto_trace=True):
-        trainer.advance(_PROFILED_STEPS)
-    trainer.restore(state, step)
+        trainer.advance_each(_PROFILED_STEPS)

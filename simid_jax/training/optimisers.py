@@ -3,21 +3,24 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from simid_jax.methods.recipe import Recipe
 
 
 def schedule(recipe: Recipe) -> optax.Schedule:
-    """The learning rate at each step."""
+    """The learning rate at each step. The recipe's rate may be traced."""
     rate = recipe.learning_rate
     if recipe.one_cycle:
         warmup = max(1, int(recipe.steps * recipe.warmup_share))
-        return optax.warmup_cosine_decay_schedule(rate / 25, rate, warmup, recipe.steps + 1)
+        shape = optax.warmup_cosine_decay_schedule(1 / 25, 1.0, warmup, recipe.steps + 1)
+        return lambda step: rate * shape(step)
     if recipe.decay_every:
-        return optax.exponential_decay(
-            rate, recipe.decay_every, recipe.decay_factor, staircase=True, end_value=1e-6
+        shape = optax.exponential_decay(
+            1.0, recipe.decay_every, recipe.decay_factor, staircase=True
         )
+        return lambda step: jnp.maximum(rate * shape(step), 1e-6)
     return optax.constant_schedule(rate)
 
 

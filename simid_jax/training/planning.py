@@ -80,6 +80,7 @@ def plan_training(
         full_rate=parent.shapes.full_length is not None if parent else defaults.recipe.full_rate,
     )
     changes = {
+        **trait(encoder.kind, "recipe_changes").get((method.name, recipe_name), {}),
         **source.recipe_changes.get((method.name, recipe_name), {}),
         **request.changes["recipe"],
     }

@@ -1,9 +1,12 @@
 """The training step as pure functions: many steps in one compiled program."""
 
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax.sharding import Mesh
@@ -29,23 +32,50 @@ class State(NamedTuple):
     optimiser: Any
 
 
+class Numbers(NamedTuple):
+    """The fields of a recipe that are arguments of the compiled step, so that runs can share it."""
+
+    seed: Any
+    learning_rate: Any
+    weight_decay: Any
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Numbers":
+        """A recipe's own."""
+        rates = np.float32(recipe.learning_rate), np.float32(recipe.weight_decay)
+        return cls(np.int32(recipe.seed), *rates)
+
+
 class Step:
-    """Step n's batch and dropout depend only on the seed and n, so a resumed run repeats exactly."""
+    """Step n's batch and dropout depend only on the seed and n, so a resumed run repeats exactly.
+
+    A batch is divided among the devices of `mesh`, if there is one.
+    """
 
     def __init__(
-        self, model: Method, recipe: Recipe, table: Table, mesh: Mesh, platform: str
+        self, model: Method, recipe: Recipe, table: Table, mesh: Mesh | None, platform: str
     ) -> None:
         model = nnx.clone(model)
         model.train()
         configure(model, recipe.precision, platform)
         self._initial = Snapshot.of(model)
         self._sampler, self._sampling = model.sampler(table, recipe.sampling), recipe.sampling
-        self._optimiser, self._mesh = optimiser(recipe), mesh
+        self._recipe, self._mesh = recipe, mesh
 
     def initial_state(self) -> State:
         """The model's weights as they were given, and a fresh optimiser."""
         params, statistics = self._initial.params, self._initial.statistics
-        return State(params, statistics, self._optimiser.init(params))
+        return State(params, statistics, optimiser(self._recipe).init(params))
+
+    def state_of(self, model: Method) -> State:
+        """The same on the host, for any model of this structure. Every optimiser starts at zero."""
+        weights, shapes = Snapshot.of(model), self._state_shapes.optimiser
+        fresh = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        return State(*devices.to_host((weights.params, weights.statistics)), fresh)
+
+    @functools.cached_property
+    def _state_shapes(self) -> State:
+        return jax.eval_shape(self.initial_state)
 
     def model(self, params: Any, statistics: Any, key: PRNGKeyArray | None = None) -> Method:
         """The model in training mode. `key` seeds the streams that stock layers hold."""
@@ -56,14 +86,13 @@ class Step:
         return self._sampler(jax.random.fold_in(jax.random.key(seed), 2 * step))
 
     def update(
-        self, state: State, signals: Array, batch: Batch, seed: Array, step: Array
+        self, state: State, signals: Array, batch: Batch, numbers: Numbers, step: Array
     ) -> tuple[State, Float[Array, ""]]:
         """One step on a batch's signals, which may have padding after them, and its loss."""
-        # Uneven shares are allowed here, and batch norm still sees the whole batch.
-        signals = jax.lax.with_sharding_constraint(
-            signals[: len(batch.rows)], devices.divided(self._mesh)
-        )
-        key = jax.random.fold_in(jax.random.key(seed), 2 * step + 1)
+        signals = signals[: len(batch.rows)]
+        if self._mesh:  # Uneven shares are allowed, and batch norm still sees the whole batch.
+            signals = jax.lax.with_sharding_constraint(signals, devices.divided(self._mesh))
+        key = jax.random.fold_in(jax.random.key(numbers.seed), 2 * step + 1)
 
         def objective(params: Any) -> tuple[Array, Any]:
             model = self.model(params, state.statistics, jax.random.fold_in(key, _STOCK_STREAMS))
@@ -71,19 +100,20 @@ class Step:
             return loss, Snapshot.of(model).statistics
 
         (loss, statistics), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-        updates, optimiser_state = self._optimiser.update(grads, state.optimiser, state.params)
+        own = optimiser(dataclasses.replace(self._recipe, **numbers._asdict()))
+        updates, optimiser_state = own.update(grads, state.optimiser, state.params)
         return State(optax.apply_updates(state.params, updates), statistics, optimiser_state), loss
 
     def one(
-        self, state: State, data: Array, seed: Array, step: Array
+        self, state: State, data: Array, numbers: Numbers, step: Array
     ) -> tuple[State, Float[Array, ""]]:
         """One step on data that is on the device, and its loss."""
-        batch = self.sample(seed, step)
+        batch = self.sample(numbers.seed, step)
         signals = data.at[batch.rows].get(mode="promise_in_bounds")
-        return self.update(state, signals, batch, seed, step)
+        return self.update(state, signals, batch, numbers, step)
 
     def many(
-        self, state: State, data: Array, seed: Array, start: Array, stop: Array
+        self, state: State, data: Array, numbers: Numbers, start: Array, stop: Array
     ) -> tuple[State, Float[Array, ""]]:
         """Steps `start` to `stop` on data that is on the device, and their summed loss.
 
@@ -91,7 +121,7 @@ class Step:
         """
 
         def add_step(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            state, loss = self.one(carry[0], data, seed, step)
+            state, loss = self.one(carry[0], data, numbers, step)
             return state, carry[1] + loss
 
         return jax.lax.fori_loop(start, stop, add_step, (state, jnp.zeros(())))

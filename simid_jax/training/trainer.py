@@ -1,5 +1,6 @@
 """A model in training: its state on the devices, and its data wherever that fits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from simid_jax.data.table import Table, number
 from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
-from simid_jax.training.step import State, Step
+from simid_jax.training.step import Numbers, State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
 _MOST_FITTED_VALUES = 2**26
@@ -42,15 +43,18 @@ def fit_statistics(model: Method, signals: np.ndarray, table: Table) -> None:
     model.encoder.fit(x, shuffled[rows], groups[rows])
 
 
-def _may_convolve_natively(model: Method) -> bool:
-    """On a CPU, the gradient of XLA's own convolution is many times slower inside a loop."""
+def may_loop(model: Method) -> bool:
+    """Whether steps go in one program. There, a CPU's own convolutions have far slower gradients."""
     layers = (layer for _, layer in nnx.iter_modules(model))
     is_stock = any(isinstance(layer, nnx.Conv | nnx.ConvTranspose) for layer in layers)
-    return is_stock or not isinstance(model.encoder, Encoder)
+    return not devices.on_cpu() or (isinstance(model.encoder, Encoder) and not is_stock)
 
 
 class Trainer:
-    """Trains on plain arrays. Every process passes the same arguments."""
+    """Trains one model on plain arrays, on all devices. Every process passes the same arguments."""
+
+    size = 1
+    """How many runs it trains at once."""
 
     def __init__(
         self,
@@ -60,28 +64,36 @@ class Trainer:
         table: Table,
         placement: str | None = None,
     ) -> None:
-        memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+        memory = devices.memory_bytes()
         self.placement = placement or choose_placement(signals.nbytes, memory, jax.device_count())
         self.recipe, self.steps_done = recipe, 0
-        self._step = Step(model, recipe, table, devices.mesh(), jax.default_backend())
-        self._loops = not (devices.on_cpu() and _may_convolve_natively(model))
-        self._seed = np.int32(recipe.seed)
-        self.restore(devices.to_host(jax.jit(self._step.initial_state)()), 0)
+        self.step = Step(model, recipe, table, devices.mesh(), jax.default_backend())
+        self._loops = may_loop(model)
+        self.start([self.step.state_of(model)], [recipe], 0)
 
         whole = devices.whole()
-        self._sample = jax.jit(self._step.sample, out_shardings=whole)
+        self._sample = jax.jit(self.step.sample, out_shardings=whole)
         tuning = devices.compiler_options()
         self._update, self._one, self._many = (
             jax.jit(program, donate_argnums=0, out_shardings=whole, compiler_options=tuning)
-            for program in (self._step.update, self._step.one, self._step.many)
+            for program in (self.step.update, self.step.one, self.step.many)
         )
         place: Any = {"replicated": devices.replicate, "sharded": devices.shard}
         self._data = place.get(self.placement, np.asarray)(signals)
 
-    def restore(self, state: State, steps_done: int) -> None:
-        """Continues from a state that was saved after `steps_done` steps."""
-        self.state: State = devices.replicate(state)
-        self.steps_done = steps_done
+    def start(self, states: Sequence[State], recipes: Sequence[Recipe], steps_done: int) -> None:
+        """Takes up a run after `steps_done` steps. Its recipe may differ in its `Numbers`."""
+        (state,), (recipe,) = states, recipes
+        self.state: State = devices.replicate(devices.to_host(state))
+        self._numbers, self.steps_done = Numbers.of(recipe), steps_done
+
+    def states(self) -> list[State]:
+        """A copy of the run's state on the host."""
+        return [devices.to_host(self.state)]
+
+    def advance_each(self, steps: int) -> np.ndarray:
+        """`advance`, as a stack of one run gives it."""
+        return np.array([self.advance(steps)])
 
     def advance(self, steps: int) -> float:
         """Takes that many steps and returns their mean loss. Only then does the host wait."""
@@ -92,33 +104,35 @@ class Trainer:
             total = sum(self._take_one(step) for step in range(start, stop))
         else:
             bounds = np.int32(start), np.int32(stop)
-            self.state, total = self._many(self.state, self._data, self._seed, *bounds)
+            self.state, total = self._many(self.state, self._data, self._numbers, *bounds)
         self.steps_done = stop
         return float(total) / steps
 
     def working_bytes(self) -> int:
         """The scratch memory of the compiled step, beyond the data and the state."""
-        lowered = self._many.lower(self.state, self._data, self._seed, np.int32(0), np.int32(0))
+        lowered = self._many.lower(self.state, self._data, self._numbers, np.int32(0), np.int32(0))
         analysis: Any = lowered.compile().memory_analysis()
         return int(analysis.temp_size_in_bytes)
 
     def _take_one(self, step: int) -> float:
-        self.state, loss = self._one(self.state, self._data, self._seed, np.int32(step))
+        self.state, loss = self._one(self.state, self._data, self._numbers, np.int32(step))
         return float(loss)
 
     def _stream(self, start: int, stop: int) -> float:
         """The host gathers each batch while the device works on the one before."""
         losses = []
-        batch = self._sample(self._seed, np.int32(start))
+        batch = self._sample(self._numbers.seed, np.int32(start))
         for step in range(start, stop):
-            upcoming = self._sample(self._seed, np.int32(step + 1))
+            upcoming = self._sample(self._numbers.seed, np.int32(step + 1))
             signals = devices.shard(self._data[np.asarray(batch.rows)])
-            self.state, loss = self._update(self.state, signals, batch, self._seed, np.int32(step))
+            self.state, loss = self._update(
+                self.state, signals, batch, self._numbers, np.int32(step)
+            )
             losses.append(loss)
             batch = upcoming
         return sum(map(float, losses))
 
-    def model(self, state: State | None = None) -> Method:
-        """A copy of the model as it stands, or as it stood in `state`."""
-        params, statistics, _ = state or self.state
-        return self._step.model(*devices.to_host((params, statistics)))
+    def model(self) -> Method:
+        """A copy of the model as it stands."""
+        params, statistics, _ = self.state
+        return self.step.model(*devices.to_host((params, statistics)))

@@ -1,5 +1,6 @@
 """What an encoder may say about itself. Any NNX module is an encoder without saying any of it."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -19,6 +20,10 @@ class Encoder(nnx.Module):
     input_kind: ClassVar[InputKind] = "amplitude"
     wholly_learned: ClassVar[bool] = True
     """Whether gradient descent trains every feature. If not, `learned` gives those it does."""
+    fit_ignores_weights: ClassVar[bool] = False
+    """Whether `fit` gives the same for any seed, so that a sweep need do it only once."""
+    recipe_changes: ClassVar[Mapping[tuple[str, str], Mapping[str, Any]]] = {}
+    """By the names of a method and a recipe: the values, by path, that suit this encoder."""
     shortest_input = 1
     """The fewest samples that a window may have."""
     reads_decimated = False

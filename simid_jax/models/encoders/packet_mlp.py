@@ -71,6 +71,7 @@ class PacketMLP(Encoder):
 
     input_kind = "complex"
     wholly_learned = False
+    fit_ignores_weights = True
 
     def __init__(
         self, channels: int, config: PacketMLPConfig = _DEFAULT, *, rngs: nnx.Rngs

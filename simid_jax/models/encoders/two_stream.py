@@ -1,7 +1,7 @@
 """Our default encoder for actions. It treats a recording's static and moving parts apart."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from simid_jax.models.bounds import TINY, bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
 from simid_jax.models.layers.basic import Dense, unit_length
+from simid_jax.models.layers.pooling import average_pool
 from simid_jax.models.layers.statistics import LogCovariance, low_rank, split_gain, whitened_mean
 from simid_jax.models.layers.weighting import choose_weights, held_out_half
 
@@ -43,6 +44,8 @@ class TwoStreamConfig:
     """Its weight beside the mean's 1, unless held-out takes ask for less."""
     widths: tuple[int, ...] = bounded((64, 64, 128), least=1, fewest=1)
     """Of the SE-ResNet's stages."""
+    network_pooling: int = bounded(2, least=1)
+    """The network sees the means of so many samples in a row."""
     network_features: int = bounded(128, least=1)
     static_share: float = bounded(0.3, least=0)
     """How much of the static part the network sees beside the moving part."""
@@ -89,6 +92,15 @@ class TwoStream(Encoder):
     """
 
     wholly_learned = False
+    fit_ignores_weights = True
+    # On held-out training data, larger episodes took several times as long and gained nothing.
+    recipe_changes: ClassVar = {
+        ("prototypical", "fast"): {
+            "sampling.shots": 2,
+            "sampling.queries": 32,
+            "learning_rate": 4e-3,
+        }
+    }
 
     def __init__(
         self, channels: int, config: TwoStreamConfig = _DEFAULT, *, rngs: nnx.Rngs
@@ -139,7 +151,9 @@ class TwoStream(Encoder):
         return self.plain(x), self.static(self._split_gain(x)), self.covariance(moving)
 
     def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
-        static, moving = self._static_and_moving(x)
+        static, moving = self._static_and_moving(
+            average_pool(x, min(self.config.network_pooling, x.shape[1]))
+        )
         x = moving + self.config.static_share * (static - self.static.centre[...][:-1])
         x = x.astype(self.projection.compute_dtype)
         if key is not None and self.config.augment:

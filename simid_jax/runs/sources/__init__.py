@@ -38,7 +38,7 @@ def choose_source(
     changes = dict(changes or {})
     part = SOURCES.part(changes.pop("name", None) or options.dataset or _DEFAULT)
     part, given = part.override(changes, "dataset"), options.given()
-    for flag in sorted(given.keys() - {*part.kind.flags, "dataset", "data_dir"}):
+    for flag in sorted(given.keys() - {*part.kind.flags, "dataset", "data_dir", "validation_fold"}):
         raise InputError(f"--{flag} does not apply to --dataset={part.name}")
     if protocols := part.kind.protocols:
         given["protocol"] = one_of("--protocol", options.protocol or protocols[0], protocols)

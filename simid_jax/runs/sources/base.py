@@ -62,6 +62,10 @@ class Source:
                 found = Capture(np.asarray(found), "array", name=f"recording {row}")
             yield found
 
+    def name(self) -> str:
+        """What tables and figures call it."""
+        return str(self.options.dataset or "arrays")
+
     def training_defaults(self) -> SourceDefaults:
         """The default method, and changes to recipes."""
         return SourceDefaults()

@@ -23,6 +23,9 @@ class Folder(Prepared):
     builder_flags = ("source", "pattern", "manifest", "time_axis", "capture_format", "array_name")
     flags = (*builder_flags, "sample_rate", *SPLIT_FLAGS)
 
+    def name(self) -> str:
+        return self.builder.root.name
+
     def table(self) -> Table:
         return _table(self.builder.entries())
 
