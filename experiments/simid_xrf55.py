@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from published import SIMID_ACCURACY, SIMID_SIZE_AND_TIME
-from sweep import Run, Sweep, data_name, parameter_count, warm_seconds
+from study import Script, Seeds, parameter_count, warm_seconds
 
 import simid_jax
 from simid_jax.cli.flags import run
@@ -41,9 +41,10 @@ TABLES: dict[str, dict[str, dict[str, Any]]] = {
         "SimID": {},
     },
 }
+_NAMING_A_RUN = ("recipe", "method", "encoder", "scorer", "steps")
 _PERSON_FIGURES = ("accuracy", "precision", "recall", "f1")
 
-Runs = dict[tuple[str, str], list[Run]]
+Runs = dict[tuple[str, str], Seeds]
 """By the row's name and the split: a run for each seed."""
 
 
@@ -54,28 +55,33 @@ class TableOptions(Options):
     )
 
 
-def train_all(sweep: Sweep, table: str | None) -> Runs:
-    given: dict[str, Any] = {"recipe": "paper", "method": "prototypical"} | sweep.training.given()
-    if table and (clash := sweep.training.given().keys() & {"method", "encoder", "scorer"}):
+def train_all(script: Script, table: str | None) -> Runs:
+    given: dict[str, Any] = {"recipe": "paper", "method": "prototypical"} | script.training.given()
+    if table and (clash := script.training.given().keys() & {"method", "encoder", "scorer"}):
         raise InputError(f"--{min(clash)} does not go with --table, whose rows set it")
-    data = dataclasses.replace(sweep.data, dataset=sweep.data.dataset or "xrf55")
+    data = dataclasses.replace(script.data, dataset=script.data.dataset or "xrf55")
     protocols = (
         XRF55_PROTOCOLS if data.dataset == "xrf55" and not data.protocol else [data.protocol]
     )
-    found, own_name = {}, given["method"].replace("prototypical", "SimID")
+    own_name, names, grids = given["method"].replace("prototypical", "SimID"), [], []
     for name, row in (TABLES[table] if table else {own_name: {}}).items():
-        options = dataclasses.replace(sweep.training, **given | row)
-        if (options.recipe, row.get("scorer")) == ("released", "sim"):
-            options = dataclasses.replace(options, scorer="sim_released")
+        chosen = {flag: given[flag] for flag in _NAMING_A_RUN if flag in given} | row
+        if chosen["method"] == "prototypical" and given["recipe"] != "fast":
+            # Spelled out in full, so that every table finds SimID's own run in one folder.
+            sim = "sim_released" if given["recipe"] == "released" else "sim"
+            chosen = {"encoder": "se_resnet10"} | chosen
+            chosen["scorer"] = sim if chosen.get("scorer", "sim") == "sim" else chosen["scorer"]
         for protocol in protocols:
-            seeds = sweep.run(dataclasses.replace(data, protocol=protocol), options)
-            found[name, seeds[0].results["split"]] = seeds
-    return found
+            names.append(name)
+            setting = chosen | ({"protocol": protocol} if protocol else {})
+            grids.append({flag: [value] for flag, value in setting.items()})
+    found = script.sweep(grids, data, name=str(data.dataset))
+    return {(n, seeds[0]["results"]["split"]): seeds for n, seeds in zip(names, found, strict=True)}
 
 
-def rates(seeds: list[Run], name: str = "accuracy") -> np.ndarray:
+def rates(seeds: Seeds, name: str = "accuracy") -> np.ndarray:
     """[seeds, shot counts]"""
-    return np.array([[entry[name] for entry in one.results["few_shot"]] for one in seeds])
+    return np.array([[entry[name] for entry in one["results"]["few_shot"]] for one in seeds])
 
 
 def published(name: str, split: str, shots: list[int]) -> tuple[str, list[float]]:
@@ -88,8 +94,8 @@ def published(name: str, split: str, shots: list[int]) -> tuple[str, list[float]
     ]
 
 
-def label(name: str, seeds: list[Run]) -> str:
-    results = seeds[0].results
+def label(name: str, seeds: Seeds) -> str:
+    results = seeds[0]["results"]
     return f"{name} ({', '.join(filter(None, (results['encoder'], results['scorer'])))})"
 
 
@@ -102,7 +108,7 @@ def accuracy_rows(found: Runs, shots: list[int], beside_published: bool) -> list
     ]
     controls = {}
     for (name, split), seeds in found.items():
-        source = f"ours, {seeds[0].results['recipe']}, {seeds[0].results['steps']:,} steps"
+        source = f"ours, {seeds[0]['results']['recipe']}, {seeds[0]['results']['steps']:,} steps"
         rows.append([label(name, seeds), split, source, *cells(rates(seeds))])
         controls[split] = rates(seeds[:1], "static_control")
         if beside_published:
@@ -136,8 +142,8 @@ def size_and_time_rows(found: Runs, shots: list[int]) -> list[list[object]]:
     for name in _ENCODERS:
         splits = {split: seeds for (row, split), seeds in found.items() if row == name}
         first = next(iter(splits.values()))[0]
-        model = simid_jax.load(first.path)
-        shape = first.results["few_shot"][0]["ways"] + 1, *model.preprocessing.shape
+        model = simid_jax.load(first["workdir"])
+        shape = first["results"]["few_shot"][0]["ways"] + 1, *model.preprocessing.shape
         windows = np.random.default_rng(0).random(shape, np.float32)
 
         def predict(model: Any = model, windows: np.ndarray = windows) -> object:
@@ -151,7 +157,7 @@ def size_and_time_rows(found: Runs, shots: list[int]) -> list[list[object]]:
         milliseconds = round(1000 * warm_seconds(predict, 50), 2)
         rows.append(
             [
-                first.results["encoder"],
+                first["results"]["encoder"],
                 millions,
                 size,
                 milliseconds,
@@ -168,7 +174,7 @@ def person_rows(found: Runs) -> list[list[object]]:
         ["Model", "Split", "Shots", "Person", "Accuracy", "Precision", "Recall", "F1"]
     ]
     for (name, split), seeds in found.items():
-        for entries in zip(*(one.results["few_shot"] for one in seeds), strict=True):
+        for entries in zip(*(one["results"]["few_shot"] for one in seeds), strict=True):
             for person in zip(*(entry["people"] for entry in entries), strict=True):
                 figures = [mean_and_spread([seed[f] for seed in person]) for f in _PERSON_FIGURES]
                 rows.append(
@@ -194,30 +200,34 @@ def plot(found: Runs, shots: list[int], path: Any, title: str) -> None:
 
 
 def main(arguments: list[str]) -> None:
-    sweep = Sweep(__doc__, arguments, TableOptions)
-    table = sweep.flags(TableOptions).table
-    found = train_all(sweep, table)
-    first = next(iter(found.values()))[0].results
+    script = Script(__doc__, arguments, TableOptions)
+    table = script.flags(TableOptions).table
+    found = train_all(script, table)
+    first = next(iter(found.values()))[0]["results"]
     # Splits of incomplete data may allow different shot counts.
-    count = min(len(one.results["few_shot"]) for seeds in found.values() for one in seeds)
+    count = min(len(one["results"]["few_shot"]) for seeds in found.values() for one in seeds)
     for seeds in found.values():
         for one in seeds:
-            del one.results["few_shot"][count:]
+            del one["results"]["few_shot"][count:]
     shots = [entry["shots"] for entry in first["few_shot"]]
+    data = "SIMULATED data" if first["simulated"] else first["data_name"]
     name = f"table{table}" if table else "splits"
-    title = (
-        f"{f'Table {table}' if table else 'SimID'} on {data_name(first)}, recipe {first['recipe']}"
-    )
-    title += ", tested in training mode" * first["test_in_training_mode"]
-    as_in_paper = bool(table) or not sweep.training.given().keys() & {"method", "encoder", "scorer"}
+    title = f"{f'Table {table}' if table else 'SimID'} on {data}, recipe {first['recipe']}"
+    if first["test_in_training_mode"]:
+        title += ", tested in training mode"
+    as_in_paper = bool(table) or not script.training.given().keys() & {
+        "method",
+        "encoder",
+        "scorer",
+    }
     rows = (
         size_and_time_rows(found, shots)
         if table == "5"
         else accuracy_rows(found, shots, as_in_paper)
     )
-    sweep.publish(name, f"{title}. Accuracy is in percent, with the deviation over seeds.", rows)
-    sweep.publish(f"{name}_people", f"{title}, for each person.", person_rows(found), show=False)
-    plot(found, shots, sweep.directory / f"{name}.png", title)
+    script.publish(name, f"{title}. Accuracy is in percent, with the deviation over seeds.", rows)
+    script.publish(f"{name}_people", f"{title}, for each person.", person_rows(found), show=False)
+    plot(found, shots, script.directory / f"{name}.png", title)
 
 
 if __name__ == "__main__":

@@ -100,7 +100,7 @@ class Registry:
                 "to a module and give that name in the run's config.json"
             )
         if module not in sys.modules:
-            raise InputError(f"{flag} needs --imports={module}, or `import {module}` in Python")
+            raise InputError(f"{flag} needs `--imports={module}`, or `import {module}` in Python")
         raise InputError(f"{flag}: the module {module} has no {path}")
 
 

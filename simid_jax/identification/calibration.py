@@ -24,11 +24,11 @@ _TAIL_FIELDS = [field.name for field in dataclasses.fields(Tail)]
 
 
 class Fold(NamedTuple):
-    """Recordings of people whom a model did not learn, in that model's space."""
+    """Recordings that a model was not fitted to, in that model's space."""
 
     space: Space
     subspace: Subspace | None
-    """Of the people whom it did learn. None where there are too few people to keep any apart."""
+    """Of the people whom it learned. None where those are these people, for want of others."""
     recordings: Sequence[Embedded]
     person: Int[np.ndarray, " recordings"]
     group: Int[np.ndarray, " recordings"]
@@ -63,7 +63,7 @@ class Calibration:
         passing = typical(np.concatenate([passing_noises(g.whole.evidence) for g in groups]))
         noise = Noise(single or passing or 0.0, passing)
         residuals = _residuals(groups, noise) if subspace else Residuals()
-        people = sum(len(np.unique(fold.person)) for fold in folds)
+        people = len(np.unique(np.concatenate([fold.person for fold in folds])))
         most_rows = int((_MOST_PAIRS / len(groups)) ** 0.5)
         kinds = zip(*(_pairs(g, noise, residuals, most_rows) for g in groups), strict=True)
         tails = tuple(Tail.of(Pairs.joined(kind), people) for kind in kinds)

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from simid_jax.evaluation.embedding import for_evaluation
 from simid_jax.models import L2, Cosine, Scorer
@@ -45,6 +45,13 @@ class Evidence:
     """How many independent windows it has, or 0 where that is not known."""
     scatter: Float[np.ndarray, " recordings"]
     """The mean squared distance of its windows from their mean."""
+    learned: Bool[np.ndarray, " recordings"]
+    """Whether the model was fitted to it, so that it looks quieter than a new recording will."""
+
+    @classmethod
+    def joined(cls, parts: Sequence["Evidence"]) -> Self:
+        """All of their recordings."""
+        return cls(**{n: np.concatenate([vars(part)[n] for part in parts]) for n in vars(parts[0])})
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -93,7 +100,9 @@ class Space:
         """The scorer's own [queries, people] scores."""
         return _in_blocks(lambda block: self._compare(block, prototypes), embeddings)
 
-    def evidence(self, recordings: Sequence[Embedded]) -> Evidence:
+    def evidence(
+        self, recordings: Sequence[Embedded], learned: np.ndarray | bool = False
+    ) -> Evidence:
         """Pools each recording's windows."""
         counts = np.array([len(recording.starts) for recording in recordings])
         embeddings = mean_embeddings(recordings)
@@ -105,7 +114,9 @@ class Space:
             own = np.split(points, counts[several].cumsum()[:-1])
             scatter[several] = [windows.var(0).sum() for windows in own]
         windows = np.array([recording.independent_windows for recording in recordings], np.float32)
-        return Evidence(embeddings, self.points(embeddings), windows, scatter)
+        return Evidence(
+            embeddings, self.points(embeddings), windows, scatter, np.full(len(counts), learned)
+        )
 
 
 def mean_embeddings(recordings: Sequence[Embedded]) -> Float[np.ndarray, "recordings features"]:

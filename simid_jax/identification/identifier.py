@@ -60,7 +60,8 @@ class Identifier:
         person: Int[np.ndarray, " recordings"],
         learned: bool = False,
     ) -> None:
-        self.space, self.calibration, self._learned = space, calibration, learned
+        self.space, self.calibration = space, calibration
+        self._learned = learned or bool(enrolled.learned.any())
         self._enrolled = Sample(enrolled, person)
         self._compared = _at_most(self._enrolled)
         self.noise = self._measured_noise()
@@ -152,10 +153,10 @@ class Identifier:
         return bool(self.calibration and self.calibration.subspace)
 
     def _limit(self, share: float, usual: float | None = None) -> Limit:
-        if self.people == 1:
+        pairs, people = self._own_pairs, self._compared.people
+        if not len(pairs.distance):
             assert self.calibration
             return self.calibration.limit(share, usual)
-        pairs, people = self._own_pairs, self._compared.people
         if not self.calibration:
             tail = Tail.of(pairs, people)
             return Limit(np.array([tail.predicted(share, usual)]), np.array([tail.noise]))
@@ -172,7 +173,9 @@ class Identifier:
         if shift < 0 or people >= _PEOPLE_TO_OVERRULE:
             theirs += max(0.0, shift**2 - _DEVIATIONS_BY_CHANCE**2 * (ours + theirs))
         factor = np.exp(shift * theirs / (ours + theirs))
-        return Limit(limit.distances * factor, limit.noises)
+        # Pairs with little noise tell how near people are, and nothing about noisier queries.
+        change = (factor - 1) * np.minimum(limit.distances, limit.at(pairs.noise.mean()))
+        return Limit(limit.distances + change, limit.noises)
 
     @functools.cached_property
     def _own_pairs(self) -> Pairs:
@@ -181,6 +184,8 @@ class Identifier:
         expected = self._recording_noise(evidence)
         people = self._points(person_means(evidence.points, person), mean_noise(expected, person))
         differ = person[:, None] != np.arange(len(people.noise))
+        if self.calibration:
+            differ &= ~evidence.learned[:, None]
         return Pairs.between(self._points(evidence.points, expected), people, differ)
 
     @functools.cached_property
@@ -195,12 +200,18 @@ class Identifier:
 
     def _measured_noise(self) -> Noise:
         evidence = self._compared.evidence
-        repeats, passing = self._compared.single_window_noises(), typical(passing_noises(evidence))
+        sample = self._compared
+        if self.calibration and evidence.learned.any():
+            if evidence.learned.all():
+                return self.calibration.noise
+            evidence = evidence[~evidence.learned]
+            sample = Sample(evidence, number(sample.person[~sample.evidence.learned]))
+        repeats, passing = sample.single_window_noises(), typical(passing_noises(evidence))
         if not self.calibration:
             return Noise(typical(repeats) or passing or 0.0, passing)
         single, calibrated_passing = self.calibration.noise
         if (measured := typical(repeats)) and evidence.windows.all():
-            spare = len(evidence) - self._compared.people
+            spare = len(evidence) - sample.people
             single += (measured - single) * spare / (spare + _RECORDINGS_THAT_CALIBRATION_IS_WORTH)
         return Noise(single, calibrated_passing if passing is None else passing)
 

@@ -55,13 +55,14 @@ def evaluate_open_set(
     make: Callable[[Evidence, np.ndarray], Identifier],
     recordings: Sequence[Embedded],
     table: Table,
+    learned: np.ndarray | bool = False,
     trials: int = 60,
 ) -> OpenSet | None:
     """Enrols random halves of the people, whose other half are strangers. None if that cannot be.
 
-    `table` has a row for each of `recordings`, and `make` builds a gallery's identifier.
+    `table` and `learned` have a row for each of `recordings`, and `make` builds a gallery's identifier.
     """
-    whole = space.evidence(recordings)
+    whole = space.evidence(recordings, learned)
     lengths = np.array([len(recording.starts) for recording in recordings])
     shorter = [count for count in _WINDOWS if count < np.median(lengths[table.role != GALLERY])]
     queries: dict[int | None, tuple[Evidence, list[np.ndarray]]] = {

@@ -35,6 +35,8 @@ class Separation(NamedTuple):
     told_apart: float | None
     named: float | None
     chance: float
+    fitted: bool
+    """Whether the model was trained on every recording, so that new ones will fare worse."""
     people: list[PersonCheck]
 
 
@@ -49,6 +51,8 @@ def separation(
     take = np.arange(len(person)) - np.searchsorted(person, person)
     # Neighbouring takes leave together, since they are more alike than later queries will be.
     turn = np.where(counts[person] > 1, take * _ROUNDS // counts[person], -1)
+    if (turn[~evidence.learned] >= 0).any():  # Those that the model was fitted to are too easy.
+        turn[evidence.learned] = -1
     answers = collections.defaultdict(list)
     for out in (turn == value for value in np.unique(turn[turn >= 0]) if len(names) > 1):
         rows = np.random.default_rng(0).permutation(np.flatnonzero(out))[:_MOST_QUERIES]
@@ -67,10 +71,13 @@ def separation(
         )
 
     people, chance = [check(own) for own in range(len(names))], 1 / len(names)
+    fitted = bool(evidence.learned[turn >= 0].all())
     if not answers:
-        return Separation("unknown", None, None, chance, people)
+        return Separation("unknown", None, None, chance, fitted, people)
     told_apart, named = np.mean([people[own][2:4] for own in answers], axis=0).tolist()
     beats_chance = wilson(told_apart, sum(map(len, answers.values())))[0] > chance
     if named < _USELESS_BELOW or not beats_chance:
-        return Separation("useless", told_apart, named, chance, people)
-    return Separation("weak" if named < _WEAK_BELOW else "good", told_apart, named, chance, people)
+        return Separation("useless", told_apart, named, chance, fitted, people)
+    return Separation(
+        "weak" if named < _WEAK_BELOW else "good", told_apart, named, chance, fitted, people
+    )

@@ -53,6 +53,8 @@ def verdict(check: Separation) -> str:
         f"Of recordings left out in turn, {percent(check.told_apart)}% are nearest to their own "
         f"person (chance {percent(check.chance)}%), and {percent(check.named)}% are named."
     )
+    if check.fitted:
+        figures += " The model was trained on these recordings, so new ones will fare worse."
     opening = {
         "good": "People are told apart well, in recordings like these.",
         "weak": "This gallery is weak: more or longer recordings would help.",

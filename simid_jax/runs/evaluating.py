@@ -176,8 +176,7 @@ def _measure(
     )
     if data.split.ranks_probes and np.any(data.split.test.role == PROBE):
         scores["retrieval"] = evaluate_retrieval(embeddings, table, static)
-    learned = bool(test.learned.any()) or model.knows(table.people)
-    make = functools.partial(model.identifier, learned=learned)
+    make = functools.partial(model.identifier, learned=model.knows(table.people))
     if open_set := evaluate_open_set(model.space, make, *test.by_capture(windows)):
         scores["open_set"] = open_set
     return scores

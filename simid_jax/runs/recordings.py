@@ -56,7 +56,11 @@ class Recordings:
         """Joins recordings that are parts of one file, as enrolling or identifying it would."""
         capture = number(self.table.origin, self.table.role)
         first = np.unique(capture, return_index=True)[1]
-        return Captures(_grouped(embeddings, self.starts, capture[self.owner]), self.table[first])
+        return Captures(
+            _grouped(embeddings, self.starts, capture[self.owner]),
+            self.table[first],
+            self.learned[first],
+        )
 
     def digest(self) -> str:
         """Changes with any value or label."""
@@ -70,6 +74,7 @@ class Captures(NamedTuple):
 
     embedded: list[Embedded]
     table: Table
+    learned: np.ndarray
 
 
 def _grouped(embeddings: np.ndarray, starts: np.ndarray, group: np.ndarray) -> list[Embedded]:

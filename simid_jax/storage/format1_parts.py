@@ -39,6 +39,8 @@ _SERIES_ENCODERS: dict[str, dict[str, Any]] = {
         "widths": [64, 64, 128],
         "network_features": 128,
         "network_pooling": 1,
+        "network_weight": 1.0,
+        "covariance_static_share": 0.0,
         "static_share": 0.3,
         "training_radius": 2.0,
         "augment": True,

@@ -30,7 +30,7 @@ class TwoStreamConfig:
     """The least gain of a packet, as a share of the window's mean gain."""
     plain_ridge: float = bounded(1e4, least=0)
     """Of the plain mean's whitening. So large a ridge only sets the scale."""
-    static_ridge: float = bounded(0.03, least=0)
+    static_ridge: float = bounded(0.01, least=0)
     """Of the whitened mean, as a share of the mean variance."""
     dense_channels: int | None = bounded(512, least=0)
     """The most channels that are whitened by a dense matrix. None sets no limit."""
@@ -40,13 +40,17 @@ class TwoStreamConfig:
     covariance_ridge: float = bounded(1e-4, least=0)
     covariance_floor: float = bounded(1e-3, least=0)
     """Added to the covariance's diagonal before the logarithm."""
-    covariance_weight: float = bounded(1.5, least=TINY)
+    covariance_static_share: float = bounded(1.0, least=0)
+    """How much of the static part, less the training data's, joins the moving part in it."""
+    covariance_weight: float = bounded(2.5, least=TINY)
     """Its weight beside the mean's 1, unless held-out takes ask for less."""
     widths: tuple[int, ...] = bounded((64, 64, 128), least=1, fewest=1)
     """Of the SE-ResNet's stages."""
     network_pooling: int = bounded(2, least=1)
     """The network sees the means of so many samples in a row."""
     network_features: int = bounded(128, least=1)
+    network_weight: float = bounded(1.6, least=0)
+    """The length of its embedding, which shrinks as the covariance's weight does."""
     static_share: float = bounded(0.3, least=0)
     """How much of the static part the network sees beside the moving part."""
     training_radius: float = bounded(2.0, least=TINY)
@@ -143,18 +147,16 @@ class TwoStream(Encoder):
     def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> tuple[Array, ...]:
         self.plain.fit(x, cells, used)
         self.static.fit(self._split_gain(x), cells, used)
-        self.covariance.fit(self._static_and_moving(x)[1], cells, used)
+        self.covariance.fit(self._varying(x, self.config.covariance_static_share), cells, used)
         return self._statistics(x)
 
     def _statistics(self, x: Array) -> tuple[Array, ...]:
-        moving = self._static_and_moving(x)[1]
-        return self.plain(x), self.static(self._split_gain(x)), self.covariance(moving)
+        varying = self._varying(x, self.config.covariance_static_share)
+        return self.plain(x), self.static(self._split_gain(x)), self.covariance(varying)
 
     def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
-        static, moving = self._static_and_moving(
-            average_pool(x, min(self.config.network_pooling, x.shape[1]))
-        )
-        x = moving + self.config.static_share * (static - self.static.centre[...][:-1])
+        pooled = average_pool(x, min(self.config.network_pooling, x.shape[1]))
+        x = self._varying(pooled, self.config.static_share)
         x = x.astype(self.projection.compute_dtype)
         if key is not None and self.config.augment:
             x = as_in_another_room(x, key)
@@ -167,7 +169,11 @@ class TwoStream(Encoder):
         plain, static, covariance = (
             weights[index] * part for index, part in enumerate(self._statistics(x))
         )
-        share = weights[-1] / (config.covariance_weight * config.training_radius)
+        share = (
+            config.network_weight
+            * weights[-1]
+            / (config.covariance_weight * config.training_radius)
+        )
         parts = {
             "mean": [plain, static],
             "covariance": [covariance],
@@ -179,7 +185,8 @@ class TwoStream(Encoder):
     def _split_gain(self, x: Array) -> Array:
         return split_gain(x, self.config.gain_floor)
 
-    def _static_and_moving(self, x: Array) -> tuple[Array, Array]:
+    def _varying(self, x: Array, static_share: float) -> Array:
+        """The moving part, and a share of how the static part differs from the usual one."""
         relative = self._split_gain(x)[..., :-1]
         static = relative.mean(1, keepdims=True)
-        return static, relative - static
+        return relative - static + static_share * (static - self.static.centre[...][:-1])

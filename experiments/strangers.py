@@ -1,0 +1,167 @@
+"""The stranger threshold through a real `Gallery`, for several amounts of evidence on either side.
+
+python experiments/strangers.py --dataset=simulated --workdir=runs/strangers --seeds=0,1,2
+
+Random halves of the test people are enrolled, and the rest are strangers. For simulated data these
+are 24 new people with 38 long takes each. `--unbalanced` leaves one training person 2 takes an action.
+"""
+
+import dataclasses
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from study import Script
+
+import simid_jax
+from simid_jax import runs
+from simid_jax.captures import Capture
+from simid_jax.cli.flags import run
+from simid_jax.data.simulator import Simulator
+from simid_jax.data.table import GALLERY, PROBE, Table, number
+from simid_jax.deploy.model import Examined, TrainedModel
+from simid_jax.errors import InputError
+from simid_jax.identification import FALSE_ACCEPT_RATE
+from simid_jax.options import CaptureOptions, Options, option
+from simid_jax.report.tables import mean_and_spread
+from simid_jax.runs.opening import open_data
+from simid_jax.runs.sources import choose_source
+from simid_jax.training import plan_training
+
+RECORDINGS, WINDOWS = (1, 2, 3, 8, 30), (1, 1.3, 3, 10)
+_QUERIES_EACH = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials(Options):
+    trials: int = option("Random galleries for each case.", 40, least=1)
+    unbalanced: bool = option(
+        "Leave the first training person only two takes of each action.", False
+    )
+
+
+class Remembering(TrainedModel):
+    """Embeds each named capture once, since the same ones fill hundreds of galleries."""
+
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__(model.config, model.trained, model.folder)
+        self._known: dict[str, Examined | InputError] = {}
+
+    def examine(  # type: ignore[override]
+        self,
+        recordings: Sequence[Capture],
+        options: CaptureOptions = CaptureOptions(),
+        check_learned: bool = False,
+    ) -> Iterator[Examined | InputError]:
+        if new := [one for one in recordings if one.name not in self._known]:
+            found = super().examine(new, options, check_learned=True)
+            self._known |= zip((one.name for one in new), found, strict=True)
+        return (self._known[one.name] for one in recordings)
+
+
+def test_captures(data: runs.Data) -> tuple[list[Capture], Table]:
+    if data.source.simulated:
+        simulator = Simulator(length=10 * Simulator.length)
+        labels = list(itertools.product(range(101, 125), range(1, 39)))
+        csi = [simulator.recording(1, person, 1, take) for person, take in labels]
+        return [Capture(one, "array") for one in csi], Table.of([person for person, _ in labels])
+    table = data.split.test[np.unique(data.split.test.row, return_index=True)[1]]
+    return list(data.source.captures(table.row)), table
+
+
+def cut(capture: Capture, index: int, start: int, packets: int) -> Capture:
+    part = slice(start, start + packets)
+    times = None if capture.timestamps is None else capture.timestamps[part]
+    return Capture(capture.csi[part], capture.format, times, name=f"{index}:{start}+{packets}")
+
+
+def rates(
+    model: TrainedModel,
+    captures: list[Capture],
+    table: Table,
+    count: int,
+    windows: float,
+    trials: int,
+) -> tuple[float, float, float] | None:
+    """Strangers accepted, people named, and people named by a threshold that is set on these."""
+    length, random = model.preprocessing.length, np.random.default_rng(0)
+    packets, person, groups = round(windows * length), number(table.person), table.groups()
+    usual = np.median([len(capture.csi) for capture in captures])
+    has_roles, takes = (table.role == PROBE).any(), np.bincount(table.cells()).min()
+    if packets > usual or count > (usual // length if has_roles else np.bincount(person).min() - 1):
+        return None
+
+    def recordings(rows: np.ndarray) -> tuple[list[Capture], list[Capture]]:
+        if not has_roles:
+            own = [cut(captures[row], row, 0, packets) for row in random.permutation(rows)]
+            return own[:count], own[count:][:_QUERIES_EACH]
+        # The one capture to enrol is cut into as many recordings as are wanted.
+        first, second = (rows[table.role[rows] == role][0] for role in (GALLERY, PROBE))
+        each, starts = int(usual) // count, range(0, int(usual) - packets + 1, packets)
+        support = [cut(captures[first], first, at * each, each) for at in range(count)]
+        return support, [cut(captures[second], second, start, packets) for start in starts]
+
+    outcomes = []
+    for trial in range(trials):
+        # Beyond one action's takes, people are enrolled from all of their actions.
+        usable = (groups == trial % (groups.max() + 1)) | (count >= takes and not has_roles)
+        people = random.permutation(np.unique(person[usable]))
+        sides = [recordings(np.flatnonzero(usable & (person == one))) for one in people]
+        with tempfile.TemporaryDirectory() as directory:
+            gallery = simid_jax.Gallery(model, f"{directory}/gallery")
+            for place, (support, _) in enumerate(sides[: len(sides) // 2]):
+                gallery.enroll(str(place), support)
+            answers = gallery.identify([query for _, queries in sides for query in queries])
+        places = (place for place, (_, queries) in enumerate(sides) for _ in queries)
+        outcomes += [
+            (
+                one.score,
+                bool(one.person),
+                one.candidates[0].person == str(at),
+                at >= len(sides) // 2,
+            )
+            for at, one in zip(places, answers, strict=True)
+        ]
+    score, passed, right, stranger = (np.array(column) for column in zip(*outcomes, strict=True))
+    on_test = score > np.quantile(score[stranger], 1 - FALSE_ACCEPT_RATE, method="higher")
+    return (
+        passed[stranger].mean(),
+        (passed & right)[~stranger].mean(),
+        (on_test & right)[~stranger].mean(),
+    )
+
+
+def main(arguments: list[str]) -> None:
+    script = Script(__doc__, arguments, Trials)
+    own, source = script.flags(Trials), choose_source(script.data)[0]
+    keep_phase = (
+        plan_training(script.training, source=source.training_defaults()).input_kind == "complex"
+    )
+    data = open_data(source, source.default_preprocessing(keep_phase))
+    if own.unbalanced:
+        train = data.split.train
+        earlier = number(train.cells(), train.origin) - np.searchsorted(
+            np.sort(train.cells()), train.cells()
+        )
+        dropped = (train.person == train.people[0]) & (earlier >= 2) & (train.window == 0)
+        data = dataclasses.replace(
+            data, split=dataclasses.replace(data.split, train=train[~dropped])
+        )
+    (seeds,) = script.sweep(data=data, name="unbalanced" if own.unbalanced else "whole")
+    models = [Remembering(simid_jax.load(one["workdir"])) for one in seeds]
+    rows: list[Sequence[object]] = [
+        ("Recordings", "Windows", "Strangers accepted", "Named", "At a test-set threshold", "Ratio")
+    ]
+    captures, table = test_captures(data)
+    for count, windows in itertools.product(RECORDINGS, WINDOWS):
+        found = [rates(model, captures, table, count, windows, own.trials) for model in models]
+        if found[0]:
+            accepted, named, best = np.transpose(np.array(found))
+            shares = map(mean_and_spread, (accepted, named, best))
+            rows.append((count, windows, *shares, f"{named.mean() / best.mean():.2f}"))
+    script.publish("strangers", f"Percent, on {script.tested_on(seeds)}.", rows)
+
+
+if __name__ == "__main__":
+    run(main, "strangers")
