@@ -13,9 +13,10 @@ from simid_jax.models.bounds import TINY, bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
 from simid_jax.models.layers.basic import Dense, unit_length
+from simid_jax.models.layers.initialisers import constant
 from simid_jax.models.layers.pooling import average_pool
 from simid_jax.models.layers.statistics import LogCovariance, low_rank, split_gain, whitened_mean
-from simid_jax.models.layers.weighting import choose_weights, held_out_half
+from simid_jax.models.layers.weighting import clear_best, error_rates, held_out_half
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +31,7 @@ class TwoStreamConfig:
     """The least gain of a packet, as a share of the window's mean gain."""
     plain_ridge: float = bounded(1e4, least=0)
     """Of the plain mean's whitening. So large a ridge only sets the scale."""
-    static_ridge: float = bounded(0.01, least=0)
+    static_ridge: float = bounded(0.03, least=0)
     """Of the whitened mean, as a share of the mean variance."""
     dense_channels: int | None = bounded(512, least=0)
     """The most channels that are whitened by a dense matrix. None sets no limit."""
@@ -40,17 +41,15 @@ class TwoStreamConfig:
     covariance_ridge: float = bounded(1e-4, least=0)
     covariance_floor: float = bounded(1e-3, least=0)
     """Added to the covariance's diagonal before the logarithm."""
-    covariance_static_share: float = bounded(1.0, least=0)
-    """How much of the static part, less the training data's, joins the moving part in it."""
-    covariance_weight: float = bounded(2.5, least=TINY)
-    """Its weight beside the mean's 1, unless held-out takes ask for less."""
+    covariance_static_shares: tuple[float, ...] = bounded((0.0, 1.0), least=0, fewest=1)
+    """How much of the static part joins the moving part in it. Held-out takes choose one."""
+    covariance_weight: float = bounded(1.5, least=TINY)
+    """Its weight beside the mean's 1, unless held-out takes ask for more or less."""
     widths: tuple[int, ...] = bounded((64, 64, 128), least=1, fewest=1)
     """Of the SE-ResNet's stages."""
     network_pooling: int = bounded(2, least=1)
     """The network sees the means of so many samples in a row."""
     network_features: int = bounded(128, least=1)
-    network_weight: float = bounded(1.6, least=0)
-    """The length of its embedding, which shrinks as the covariance's weight does."""
     static_share: float = bounded(0.3, least=0)
     """How much of the static part the network sees beside the moving part."""
     training_radius: float = bounded(2.0, least=TINY)
@@ -66,7 +65,7 @@ def _weightings(covariance_weight: float) -> Float[np.ndarray, "candidates 3"]:
     """Of the plain mean, the whitened mean and the covariance. (1, 0, 0) is the static control."""
     candidates = [
         (*means, share * covariance_weight)
-        for share in (1, 0.5, 0.25, 0)
+        for share in (1, 5 / 3, 0.5, 0.25, 0)
         for means in ((0, 1), (0.7, 0.7), (1, 0))
     ]
     return np.array(candidates, np.float32)
@@ -101,7 +100,7 @@ class TwoStream(Encoder):
     recipe_changes: ClassVar = {
         ("prototypical", "fast"): {
             "sampling.shots": 2,
-            "sampling.queries": 32,
+            "sampling.queries": 64,
             "learning_rate": 4e-3,
         }
     }
@@ -121,6 +120,8 @@ class TwoStream(Encoder):
             config.covariance_ridge,
             dense=rank is None,
         )
+        if len(config.covariance_static_shares) > 1:
+            self.static_share = nnx.BatchStat(constant(config.covariance_static_shares[0]))
         resnet = ResNetConfig(widths=config.widths)
         self.network = ResNet(channels, resnet, rngs=rngs)
         self.projection = Dense(self.network.features, self.learned_features, bias=False, rngs=rngs)
@@ -132,26 +133,30 @@ class TwoStream(Encoder):
         self.features = sum(size for part, size in sizes.items() if part in config.parts)
 
     def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
-        held_out = held_out_half(cells)
+        held_out, shares = held_out_half(cells), self.config.covariance_static_shares
+        weightings = _weightings(self.config.covariance_weight)
 
-        def fitted_to(used: np.ndarray) -> tuple[Array, ...]:
-            return nnx.jit(TwoStream._fitted_statistics)(self, x, *jax.device_put((cells, used)))
+        def fitted_to(used: np.ndarray, share: float) -> tuple[Array, ...]:
+            if len(shares) > 1:
+                self.static_share[...] = constant(share)
+            return _fit(self, x, *jax.device_put((cells, used)))
 
-        parts = fitted_to(~held_out)
-        held_parts = [np.asarray(part)[held_out] for part in parts]
-        candidates = _weightings(self.config.covariance_weight)
-        weights = choose_weights(held_parts, cells[held_out], groups[held_out], candidates)
-        fitted_to(np.ones(len(cells), bool))
-        self.weights[...] = jax.device_put(weights)
+        errors = []
+        for share in shares:
+            parts = [np.asarray(part)[held_out] for part in fitted_to(~held_out, share)]
+            errors.append(error_rates(parts, cells[held_out], groups[held_out], weightings))
+        chosen, weighting = divmod(clear_best(np.concatenate(errors)), len(weightings))
+        fitted_to(np.ones(len(cells), bool), shares[chosen])
+        self.weights[...] = jax.device_put(weightings[weighting])
 
     def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> tuple[Array, ...]:
         self.plain.fit(x, cells, used)
         self.static.fit(self._split_gain(x), cells, used)
-        self.covariance.fit(self._varying(x, self.config.covariance_static_share), cells, used)
+        self.covariance.fit(self._varying(x, self._covariance_static_share()), cells, used)
         return self._statistics(x)
 
     def _statistics(self, x: Array) -> tuple[Array, ...]:
-        varying = self._varying(x, self.config.covariance_static_share)
+        varying = self._varying(x, self._covariance_static_share())
         return self.plain(x), self.static(self._split_gain(x)), self.covariance(varying)
 
     def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
@@ -169,11 +174,7 @@ class TwoStream(Encoder):
         plain, static, covariance = (
             weights[index] * part for index, part in enumerate(self._statistics(x))
         )
-        share = (
-            config.network_weight
-            * weights[-1]
-            / (config.covariance_weight * config.training_radius)
-        )
+        share = jnp.minimum(1, weights[-1] / config.covariance_weight) / config.training_radius
         parts = {
             "mean": [plain, static],
             "covariance": [covariance],
@@ -182,11 +183,18 @@ class TwoStream(Encoder):
         kept = [array for part in parts if part in config.parts for array in parts[part]]
         return jnp.concatenate(kept, axis=-1)
 
+    def _covariance_static_share(self) -> Array | float:
+        shares = self.config.covariance_static_shares
+        return self.static_share[...] if len(shares) > 1 else shares[0]
+
     def _split_gain(self, x: Array) -> Array:
         return split_gain(x, self.config.gain_floor)
 
-    def _varying(self, x: Array, static_share: float) -> Array:
+    def _varying(self, x: Array, static_share: Array | float) -> Array:
         """The moving part, and a share of how the static part differs from the usual one."""
         relative = self._split_gain(x)[..., :-1]
         static = relative.mean(1, keepdims=True)
         return relative - static + static_share * (static - self.static.centre[...][:-1])
+
+
+_fit = nnx.jit(TwoStream._fitted_statistics)

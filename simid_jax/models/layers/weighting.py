@@ -25,15 +25,15 @@ def _one_of(allowed: np.ndarray, anchors: np.ndarray, random: np.random.Generato
     ]
 
 
-def choose_weights(
+def error_rates(
     parts: Sequence[Float[np.ndarray, "batch features"]],
     cells: Int[np.ndarray, " batch"],
     groups: Int[np.ndarray, " batch"],
     candidates: Float[np.ndarray, "candidates parts"],
-) -> Float[np.ndarray, " parts"]:
-    """The first candidate, unless another is clearly less often nearer to the wrong person.
+) -> Float[np.ndarray, " candidates"]:
+    """How often each weighting puts a recording nearer to the wrong one of two people.
 
-    Of several that are, the last wins a tie.
+    It is the geometric mean of that for one shot and for all of a person's other takes.
     """
     same_cell = cells[:, None] == cells
     same, other = (
@@ -42,17 +42,31 @@ def choose_weights(
     )
     usable, random = np.flatnonzero(same.any(1) & other.any(1)), np.random.default_rng(0)
     if not len(usable):
-        return candidates[0]
+        return np.ones(len(candidates))
     anchors = random.choice(usable, _TRIPLETS)
     near, far = _one_of(same, anchors, random), _one_of(other, anchors, random)
 
-    def margin(part: np.ndarray) -> np.ndarray:
+    others = same.sum(1)
+
+    def margins(part: np.ndarray) -> np.ndarray:
+        """Both distances lack the same constant for each anchor."""
         centred = part - part.mean(0, dtype=np.float64)
         products = centred @ centred.T
-        distances = products.diagonal() - 2 * products  # Less a constant for each anchor.
-        return distances[anchors, far] - distances[anchors, near]
+        one = products.diagonal() - 2 * products
+        # Column j stands for the mean of the other takes in j's cell, or for j if there are none.
+        mixing = np.where(others > 0, same / others.clip(1), np.eye(len(cells)))
+        mixed = products @ mixing
+        many = (mixing * mixed).sum(0) - 2 * mixed
+        return np.stack(
+            [one[anchors, far] - one[anchors, near], many[anchors, far] - many[anchors, anchors]]
+        )
 
-    errors = (candidates**2 @ np.stack([margin(part) for part in parts]) <= 0).mean(1)
+    weighted = np.tensordot(candidates**2, np.stack([margins(part) for part in parts]), 1)
+    return np.sqrt(((weighted <= 0).mean(-1) + 1 / _TRIPLETS).prod(1))
+
+
+def clear_best(errors: Float[np.ndarray, " candidates"]) -> int:
+    """The first candidate, unless another has clearly fewer errors. Then the last wins a tie."""
     if errors.min() >= _CLEARLY_FEWER_ERRORS * errors[0]:
-        return candidates[0]
-    return candidates[::-1][errors[::-1].argmin()]
+        return 0
+    return len(errors) - 1 - int(errors[::-1].argmin())
