@@ -4,7 +4,8 @@ import contextlib
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-_DASHES = re.compile(r"(?<![^\s(])--(?=[a-z])")
+# A command in backticks is matched whole, and so keeps its dashes.
+_DASHES = re.compile(r"(`[^`]*`)|(?<![^\s(])--(?=[a-z])")
 
 
 class InputError(ValueError):
@@ -17,7 +18,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         message = super().__str__()
-        return message if InputError._names_flags else _DASHES.sub("", message)
+        return message if InputError._names_flags else _DASHES.sub(r"\1", message)
 
 
 @contextlib.contextmanager

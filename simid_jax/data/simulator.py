@@ -25,6 +25,8 @@ _ROOM, _PERSON, _ACTION, _HABIT, _TAKE = range(5)
 
 @dataclasses.dataclass(frozen=True)
 class Simulator:
+    """People who repeat actions in rooms. The same fields always give the same recordings."""
+
     people: int = 24
     actions: int = 4
     takes: int = 12
@@ -39,6 +41,7 @@ class Simulator:
 
     @property
     def channels(self) -> int:
+        """Receivers x antennas x subcarriers."""
         return self.receivers * _ANTENNAS * _SUBCARRIERS
 
     def labels(self) -> list[tuple[int, ...]]:
@@ -47,11 +50,13 @@ class Simulator:
         return list(itertools.product(*(range(1, count + 1) for count in counts)))
 
     def table(self) -> Table:
+        """The labels of `recordings`."""
         scene, person, action, _ = zip(*self.labels(), strict=True)
         origin = ["_".join(map(str, label)) for label in self.labels()]
         return Table.of(person, action=action, scene=scene, origin=origin)
 
     def recordings(self) -> Float[np.ndarray, "recordings time channels"]:
+        """Every recording, in the order of `labels`."""
         return np.stack([self.recording(*label) for label in self.labels()])
 
     def recording(

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +12,13 @@ from simid_jax.errors import InputError
 
 GALLERY, PROBE = "gallery", "probe"
 _LABEL_COLUMNS = ("person", "action", "scene", "take", "role")
+# NumPy's functions that compare two arrays, with their names for the two.
+_COMPARING: dict[Any, tuple[str, str]] = {
+    np.isin: ("element", "test_elements"),
+    np.array_equal: ("a1", "a2"),
+    np.setdiff1d: ("ar1", "ar2"),
+    np.intersect1d: ("ar1", "ar2"),
+}
 
 
 def canonical(label: object) -> str:
@@ -30,30 +37,34 @@ class Labels(np.ndarray):
         spelled = np.array([canonical(label) for label in distinct], str)
         return np.asarray(spelled[codes].reshape(np.shape(labels))).view(cls)
 
-    def __eq__(self, other: object) -> Any:
-        return np.asarray(self) == _spelled_like(self, other)
-
-    def __ne__(self, other: object) -> Any:
-        return ~(self == other)
-
     def __contains__(self, label: object) -> bool:
         return bool((self == label).any())
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        plain = _spelled if ufunc in (np.equal, np.not_equal) else np.asarray
+        return getattr(ufunc, method)(*map(plain, inputs), **options)
+
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
-        if function is np.isin and len(arguments) > 1:
-            first, second = (_spelled_like(self, side) for side in arguments[:2])
-            return np.isin(first, second, *arguments[2:], **options)
-        return super().__array_function__(function, types, arguments, options)
+        if names := _COMPARING.get(function):
+            options = dict(options)
+            sides = [*arguments[:2], *(options.pop(name) for name in names[len(arguments) :])]
+            return function(*map(_spelled, sides), *arguments[2:], **options)
+        result = super().__array_function__(function, types, arguments, options)
+        return Labels.of(result) if function is np.concatenate else result
 
     def astype(self, *arguments: Any, **options: Any) -> Any:
         """A plain array, since numbers are not labels."""
         return np.asarray(self).astype(*arguments, **options)
 
+    def argsort(self, *arguments: Any, **options: Any) -> Any:
+        """A plain array, since positions are not labels."""
+        return np.asarray(self).argsort(*arguments, **options)
 
-def _spelled_like(column: Labels, other: Any) -> np.ndarray:
-    if column.dtype.kind != "U" or isinstance(other, Labels):
-        return np.asarray(other)
-    return np.asarray(Labels.of(other))
+
+def _spelled(labels: Any) -> np.ndarray:
+    if labels is None or isinstance(labels, Labels):
+        return np.asarray(labels)
+    return np.asarray(Labels.of(list(labels) if isinstance(labels, Set) else labels))
 
 
 def natural_order(labels: Iterable[str]) -> list[str]:
