@@ -1,5 +1,6 @@
 """A finished run, ready to embed captures or to move into other JAX code."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +25,7 @@ from simid_jax.methods import Method, with_weights
 from simid_jax.models import Snapshot
 from simid_jax.options import CaptureOptions
 from simid_jax.signal.heatmaps import picture_to_input
-from simid_jax.storage import RunConfig, RunFolder, Trained
+from simid_jax.storage import RunConfig, RunFolder, Trained, format1
 
 _WINDOWS_AT_ONCE = 256
 
@@ -87,6 +88,10 @@ class TrainedModel:
 
     def earlier(self, identity: str) -> "TrainedModel | None":
         """The run's model of that identity, from before longer training replaced it."""
+        if identity == format1.identity(self.preprocessing, self.trained.weights):
+            # The same weights, written again from a checkpoint of format 1.
+            trained = dataclasses.replace(self.trained, identity=identity)
+            return TrainedModel(self.config, trained, self.folder)
         if not self.folder or not (path := self.folder.earlier_model(identity)).exists():
             return None
         trained = self.folder.read_trained(path)

@@ -52,13 +52,20 @@ def trained(tensors: Tensors, stored_preprocessing: Mapping[str, Any]) -> Traine
     """The content of `model.safetensors`. Its threshold for strangers was unsafe, and is dropped."""
     weights, known = section(tensors, "weights/"), tensors["fingerprints"]
     preprocessing = Preprocessing(**stored_preprocessing)
-    heading = repr(tuple(stored_preprocessing[name] for name in _PREPROCESSING))
     return Trained(
         weights=weights,
-        identity=digest_of_weights(heading, weights),
+        identity=str(identity(preprocessing, weights)),
         steps=int(tensors["steps"][0]),
         seen=Seen(format1_windows={preprocessing: known} if len(known) else {}),
     )
+
+
+def identity(preprocessing: Preprocessing, weights: Tensors) -> str | None:
+    """What a gallery of format 1 knows this model by. None if that format could not hold it."""
+    if not _CONSTANTS.items() <= vars(preprocessing).items():
+        return None
+    heading = repr(tuple(getattr(preprocessing, name) for name in _PREPROCESSING))
+    return digest_of_weights(heading, weights)
 
 
 def digest(fingerprints: np.ndarray, table: Table) -> str:
