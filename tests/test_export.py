@@ -1,0 +1,76 @@
+"""Exported graphs give the model's embeddings, from preprocessed windows and from raw ones."""
+
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnxruntime
+import pytest
+import safetensors
+from conftest import answer_of, recorded
+from flax import nnx
+
+from simid_jax import InputError
+from simid_jax.deploy import export
+from simid_jax.deploy.model import TrainedModel
+from simid_jax.inputs import Pipeline
+
+RAW = np.stack([recorded(19, take) for take in range(5)])
+
+
+def assert_agrees(embeddings, model):
+    expected = model.embed_recordings(RAW)
+    assert np.linalg.norm(embeddings - expected) < 5e-3 * np.linalg.norm(expected)
+
+
+def test_stablehlo_and_safetensors_work_without_this_package(simid, small_run, model):
+    for flags in (
+        ("--format=stablehlo", "--out=windows.jax"),
+        ("--format=stablehlo", "--out=raw.jax", "--input=raw"),
+        ("--format=safetensors", "--out=weights"),
+    ):
+        answer_of(simid("export", f"--workdir={small_run}", "--json", *flags))
+    np.save("windows", model.windows(np.concatenate(RAW))), np.save("raw", RAW)
+    program = """
+import sys; sys.modules['simid_jax'] = sys.modules['flax'] = None
+import jax, numpy as np
+for name in ('windows', 'raw'):
+    exported = jax.export.deserialize(bytearray(open(name + '.jax', 'rb').read()))
+    assert exported.platforms == ('cpu', 'cuda', 'tpu')
+    np.save(name, exported.call(np.load(name + '.npy')))
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert_agrees(np.load("windows.npy"), model), assert_agrees(np.load("raw.npy"), model)
+    with safetensors.safe_open("weights", "numpy") as file:
+        assert set(file.keys()) == set(model.trained.weights)
+        assert json.loads(file.metadata()["config"])["encoder"]["name"] == "two_stream"
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:jax2onnx")
+def test_onnx_holds_the_filter_and_leaves_jax_as_it_was(simid, small_run, model):
+    def functions():
+        return [dict(vars(owner)) for owner in (jax.lax, jax.nn, jax.numpy, nnx.Linear, nnx.Conv)]
+
+    before = functions()
+    answer_of(
+        simid(
+            "export", f"--workdir={small_run}", "--format=onnx", "--input=raw", "--out=m", "--json"
+        )
+    )
+    (embeddings,) = onnxruntime.InferenceSession(Path("m").read_bytes()).run(
+        None, {"raw_windows": RAW}
+    )
+    assert_agrees(embeddings, model)
+    for then, now in zip(before, functions(), strict=True):
+        assert [name for name in then if now[name] is not then[name]] == []
+
+
+def test_a_rule_that_reads_whole_captures_is_not_put_in_a_graph(model):
+    pipeline = Pipeline(dataclasses.replace(model.preprocessing, outliers="iqr"))
+    other = TrainedModel(dataclasses.replace(model.config, pipeline=pipeline), model.trained)
+    with pytest.raises(InputError, match="iqr outlier rule"):
+        export.to_stablehlo(other, raw=True)
