@@ -1,15 +1,20 @@
 """Tests run on four CPU devices."""
 
+import dataclasses
 import importlib.util
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
+from flax import nnx
 from hypothesis import HealthCheck, settings
 
+import simid_jax
 from simid_jax import devices, runs
 from simid_jax.data import Split
 from simid_jax.data.simulator import Simulator
@@ -30,6 +35,49 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 SMALL = Simulator(people=18, actions=2, takes=6, length=64, sample_rate=50, stance_jitter=0.004)
+EXAMPLES = Path(__file__).parents[1] / "examples"
+QUICK = EvaluationOptions(shots=(1,), episodes=500)
+QUICK_FLAGS = "--shots=1", "--episodes=500"
+
+
+class Tiny(nnx.Module):
+    """An encoder that compiles at once, for tests that are not about the model."""
+
+    def __init__(self, channels, *, rngs, width=16):
+        self.linear = nnx.Linear(2 * channels, width, rngs=rngs)
+
+    def __call__(self, x):
+        return self.linear(jax.numpy.concatenate([x.mean(1), abs(x[:, 1:] - x[:, :-1]).mean(1)], 1))
+
+
+TINY = TrainOptions(encoder=Tiny, steps=4, calibration_folds=0)
+TINY_FLAGS = "--encoder=conftest:Tiny", "--steps=4", "--calibration_folds=0", *QUICK_FLAGS
+
+
+def simulated(person, take, packets=64):
+    """A capture at 50 Hz. `small_run` knows nobody above 18."""
+    return dataclasses.replace(SMALL, length=packets).recording(1, person, 1, take)
+
+
+def recorded(person, take, packets=64):
+    """As `simulated`, of people who differ enough for a briefly trained model to tell them apart."""
+    profile = np.random.default_rng(person).uniform(0.8, 1.2, SMALL.channels).astype(np.float32)
+    return profile * simulated(person, take, packets)
+
+
+def save_timed(path, csi, gap_after=None, **others):
+    """At 50 Hz, perhaps with 10 seconds missing."""
+    times = np.arange(len(csi)) / 50
+    if gap_after:
+        times[gap_after:] += 10
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    np.savez(path, csi=csi, timestamps=times, **others)
+    return str(path)
+
+
+def answer_of(done):
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 @pytest.fixture
@@ -74,10 +122,21 @@ def small_data(small_signals):
 def small_run(small_data, tmp_path_factory):
     """A finished and calibrated run of the default recipe. Tests must not change it."""
     workdir = tmp_path_factory.mktemp("small") / "run"
-    runs.train(
-        workdir, small_data, TrainOptions(steps=20), EvaluationOptions(shots=(1,), episodes=500)
-    )
+    runs.train(workdir, small_data, TrainOptions(steps=20), QUICK)
     return workdir
+
+
+@pytest.fixture(scope="session")
+def tiny_run(small_data, tmp_path_factory):
+    """As `small_run`, with the `TINY` options."""
+    workdir = tmp_path_factory.mktemp("tiny") / "run"
+    runs.train(workdir, small_data, TINY, QUICK)
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def model(small_run):
+    return simid_jax.load(small_run)
 
 
 @pytest.fixture
@@ -100,3 +159,11 @@ def simid(monkeypatch, capsys, tmp_path):
         return subprocess.CompletedProcess(arguments, status, output, messages)
 
     return run
+
+
+@pytest.fixture
+def captures(small_signals, tmp_path):
+    for person, takes in enumerate(small_signals.reshape(18, 2, 6, 64, 90)[:16, 0], start=1):
+        (folder := tmp_path / f"captures/p{person:02}").mkdir(parents=True)
+        for take, recording in enumerate(takes, start=1):
+            np.savetxt(folder / f"walk{take}.csv", recording[:, :30], "%.4f", ",")

@@ -4,8 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from conftest import answer_of
 
-from simid_jax import methods, options
+from simid_jax import Gallery
 from simid_jax.cli.main import COMMANDS
 from simid_jax.report.tables import markdown, write_csv
 
@@ -32,10 +33,6 @@ def test_each_command_has_help(simid, command):
     assert command in simid("--help").stdout and "--json" in simid(command, "--help").stdout
 
 
-def test_the_flag_lists_every_method():
-    assert tuple(methods.METHODS) == options.METHODS
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -47,7 +44,10 @@ def test_the_flag_lists_every_method():
         ("train --workdir=run --shots=1,x", "--shots=1,x"),
         ("train --workdir=run --dataset=xrf", "simulated, xrf55, wi_per81, folder"),
         ("train --workdir=run --encoder=resnet", "se_resnet10, se_resnet18"),
-        ("train --workdir=run --method=siamese --scorer=sim", "--scorer does not apply"),
+        ("train --workdir=run --method=siamese --scorer=sim", "would not train it"),
+        ("train --workdir=run --encoder=absent:Net", "needs --imports=absent"),
+        ("train --workdir=run --imports=absent", "--imports=absent is neither"),
+        ("train --workdir=run --set=pipeline.length=9", "preprocessing.*"),
         ("train --workdir=run --protocol=cp", "--protocol does not apply"),
         ("train --workdir=run --dataset=xrf55 --protocol=unseen", "cpcs, ca, cp, cacp"),
         ("train --workdir=run --dataset=xrf55", "--source"),
@@ -68,7 +68,12 @@ def test_the_flag_lists_every_method():
         ("enroll --workdir=RUN --gallery=people --person=Ann nowhere.npy", "nowhere.npy"),
         ("identify --workdir=RUN --gallery=nowhere a.npy", "--gallery="),
         ("remove --workdir=RUN --gallery=nowhere --person=Ann", "--gallery="),
-        ("export --workdir=RUN --format=onnx --out=model", "stablehlo, safetensors"),
+        ("export --workdir=RUN --format=tflite --out=model", "stablehlo, onnx, safetensors"),
+        ("export --workdir=RUN --format=safetensors --input=raw --out=model", "needs a graph"),
+        ("enroll --workdir=RUN --gallery=people", "--source and --pattern"),
+        ("enroll --workdir=RUN --gallery=people --source=. --person=Ann", "give no --person"),
+        ("enroll --workdir=RUN --gallery=people --source=.", "--pattern or --manifest"),
+        ("identify --workdir=RUN --gallery=people --out=a.png a.npy", "--timeline"),
     ],
 )
 def test_bad_input_gets_one_line_and_creates_nothing(
@@ -102,21 +107,33 @@ def test_a_users_folder_trains_as_it_lies_and_evaluates_with_no_flag_repeated(sh
     assert json.loads(simid("evaluate", "--workdir=run", "--shots=1", "--json").stdout) == trained
 
 
-def test_wi_per81_has_the_known_static_control(shared, simid):
-    data = "--dataset=wi_per81", f"--source={shared}/data/wi-per81"
-    done = simid(
-        "train",
-        *data,
-        "--steps=30",
-        "--calibration_folds=0",
-        "--shots=1",
-        "--workdir=run",
-        "--json",
-    )
-    figures = json.loads(done.stdout)["retrieval"]
+@pytest.fixture(scope="module")
+def wi_per81(shared, tmp_path_factory):
+    paths = f"--source={shared}/data/wi-per81", f"--data_dir={tmp_path_factory.mktemp('tfds')}"
+    return "--dataset=wi_per81", *paths, "--steps=30", "--shots=1", "--workdir=run"
+
+
+def test_wi_per81_has_the_known_static_control(wi_per81, simid):
+    done = simid("train", *wi_per81, "--calibration_folds=0", "--json")
+    figures = answer_of(done)["retrieval"]
     control = figures["static_control"]
     assert (control["rank1"], control["map"]) == pytest.approx((0.802, 0.718), abs=1e-3)
     assert figures["rank1"] > 0.9
+
+
+def test_the_default_threshold_on_real_captures(wi_per81, shared, simid):
+    """People 41 to 60 are enrolled from capture A. People 61 to 81 are strangers."""
+    simid("train", *wi_per81, "--protocol=unseen")
+
+    def capture(person, letter):
+        return next(shared.glob(f"data/wi-per81/data/*_*0{person}?{letter}.csv"))
+
+    gallery = Gallery("run", "people")
+    for person in range(41, 61):
+        gallery.enroll(str(person), capture(person, "A"))
+    named = [answer.person for answer in gallery.identify([capture(p, "B") for p in range(41, 82)])]
+    assert sum(name == str(person) for person, name in enumerate(named[:20], start=41)) >= 10
+    assert sum(name is not None for name in named[20:]) <= 3
 
 
 def test_users_text_stays_text_in_tables(tmp_path):

@@ -1,4 +1,6 @@
 import itertools
+import pickle
+import unicodedata
 
 import jax
 import numpy as np
@@ -163,3 +165,39 @@ def test_wi_per81_protocols(protocol, train, probes, gallery):
     assert len(set(rows)) == len(rows)
     if protocol == "unseen":
         assert not {*split.test.people} & {*split.train.people, *split.validation.people}
+
+
+def test_labels_are_one_only_where_they_mean_the_same():
+    jose = [unicodedata.normalize(form, "José") for form in ("NFC", "NFD")]
+    table = Table.of(["1.05", "1.5", "01.5", *jose, "JOSÉ", "p07", "P7"])
+    assert set(table.people) == {"1.05", "1.5", "josé", "p7"}
+    assert np.unique(table.person, return_counts=True)[1].tolist() == [1, 2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "is_four",
+    [
+        lambda column: column == "04",
+        lambda column: column == 4,
+        lambda column: ~(column != "004"),
+        lambda column: np.array(["04"] * 4) == column,
+        lambda column: np.equal(column, "04"),
+        lambda column: np.isin(column, ["04", 7]),
+        lambda column: np.isin(column, test_elements={"04"}),
+        lambda column: ~np.isin(column, np.setdiff1d(column, ["04"])),
+        lambda column: (np.concatenate([column, ["x"]]) == "04")[:4],
+        lambda column: pickle.loads(pickle.dumps(column)) == "04",
+        lambda column: (np.unique(column) == "04")[np.unique(column, return_inverse=True)[1]],
+        lambda column: np.where(column == "04", column, "") != "",
+    ],
+)
+def test_a_column_matches_a_label_in_any_spelling(is_four):
+    mask = is_four(Table.of(range(4), action=["04", "4", "40", "None"]).action)
+    assert type(mask) is np.ndarray and mask.tolist() == [True, True, False, False]
+
+
+def test_only_labels_are_labels():
+    column = Table.of(["04", "None"]).person
+    assert "004" in column and "40" not in column and None not in column
+    for numbers in (np.argsort(column), column[:1].astype(int), column < "5"):
+        assert type(numbers) is np.ndarray

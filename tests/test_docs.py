@@ -1,25 +1,14 @@
-"""Runs the examples in the docs, and the experiment scripts at a tiny budget."""
+"""Runs the examples in the docs, and checks their links and the API reference."""
 
-import csv
+import ast
 import glob
+import importlib
 import re
 import runpy
 import shlex
-import sys
 from pathlib import Path
 
-import numpy as np
-import pytest
-
 ROOT = Path(__file__).parents[1]
-
-
-@pytest.fixture
-def captures(small_signals, tmp_path):
-    for person, takes in enumerate(small_signals.reshape(18, 2, 6, 64, 90)[:16, 0], start=1):
-        (folder := tmp_path / f"captures/p{person:02}").mkdir(parents=True)
-        for take, recording in enumerate(takes, start=1):
-            np.savetxt(folder / f"walk{take}.csv", recording[:, :30], "%.4f", ",")
 
 
 def test_the_examples_run(simid, captures):
@@ -31,10 +20,13 @@ def test_the_examples_run(simid, captures):
             continue
         for line in code.replace("\\\n", "").splitlines():
             words = [match for word in shlex.split(line)[1:] for match in glob.glob(word) or [word]]
-            done = simid(*words, *["--steps=10", "--shots=1"] * (words[0] == "train"))
+            if words[0] == "train":  # `simid calibrate` is among the examples.
+                words += ["--steps=10", "--shots=1", "--calibration_folds=0"]
+                words += ["--encoder=conftest:Tiny" if commands > 1 else "--set=encoder.widths=16"]
+            done = simid(*words)
             assert done.returncode == 0, done.stderr
             commands += 1
-    assert commands == 9 and variables["answer"].candidates[0].person == "p15"
+    assert commands == 14 and variables["answer"].candidates[0].person == "p15"
 
 
 def test_links_lead_somewhere():
@@ -44,47 +36,35 @@ def test_links_lead_somewhere():
             assert target.exists(), f"{page.name} links to {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                assert anchor in [heading.replace(" ", "-") for heading in headings]
+                assert anchor in [
+                    re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings
+                ]
 
 
-@pytest.fixture
-def script(simid, monkeypatch):
-    def run(name, *arguments):
-        monkeypatch.syspath_prepend(ROOT / "experiments")
-        monkeypatch.setattr(sys, "argv", [name, *arguments])
-        with pytest.raises(SystemExit) as stop:
-            runpy.run_path(str(ROOT / "experiments" / name), run_name="__main__")
-        assert stop.value.code == 0
-
-    return run
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs/make_api.py"))
+    assert script["PAGE"].read_text() == script["page"](), "run `make api`"
 
 
-def test_a_table_of_simid_reuses_the_runs_that_exist(script, captures, tmp_path):
-    data = "--dataset=folder", "--source=captures", "--pattern={person}/{action}{take}.csv"
-    budget = (
-        "--steps=2",
-        "--shots=1",
-        "--episodes=50",
-        "--queries=4",
-        "--train_ways=2",
-        "--workdir=w",
+def public_definitions(node):
+    kinds = ast.FunctionDef, ast.ClassDef
+    return [child for child in node.body if isinstance(child, kinds) and child.name[0] != "_"]
+
+
+def undocumented(path):
+    """A method that overrides another has that one's docstring."""
+    tree, name = ast.parse(path.read_text()), ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    for node in public_definitions(tree):
+        if not ast.get_docstring(node):
+            yield f"{name}.{node.name}"
+        for method in public_definitions(node) if isinstance(node, ast.ClassDef) else []:
+            _, *bases = getattr(importlib.import_module(name), node.name).__mro__
+            if not (ast.get_docstring(method) or any(method.name in vars(base) for base in bases)):
+                yield f"{name}.{node.name}.{method.name}"
+
+
+def test_every_public_name_has_a_docstring():
+    paths = [*ROOT.glob("simid_jax/**/*.py"), *ROOT.glob("tfds_builders/*.py")]
+    assert not (missing := [name for path in paths for name in undocumented(path)]), "\n".join(
+        missing
     )
-    script("simid_xrf55.py", *data, *budget)
-    (model,) = tmp_path.glob("w/folder/*/seed0/model.safetensors")
-    written = model.stat().st_mtime_ns
-    script("simid_xrf55.py", *data, *budget, "--table=7")
-    assert model.stat().st_mtime_ns == written
-    with open("w/table7.csv", newline="") as file:
-        rows = list(csv.reader(file))
-    assert [row[3] for row in rows if row[2] == "published"] == ["72.8", "88.3"] and len(rows) == 6
-    assert (tmp_path / "w/table7.png").exists() and (tmp_path / "w/table7_people.csv").exists()
-
-
-def test_the_wi_per81_scripts(shared, script, tmp_path):
-    source = f"--source={shared}/data/wi-per81-published"
-    script("wiper81_analysis.py", source, "--out=figures")
-    assert len(list(tmp_path.glob("figures/*.png"))) == 4
-    script(
-        "reid_wiper81.py", source, "--workdir=w", "--models=packet_mlp", "--steps=2", "--shots=1"
-    )
-    assert "| packet_mlp | ours, fast, 2 steps | 100.0 |" in (tmp_path / "w/table2.md").read_text()

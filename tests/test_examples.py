@@ -90,24 +90,6 @@ def test_a_stock_encoder_learns_to_tell_new_people_apart(run, small_signals):
     assert accuracy(model, small_signals) > accuracy(trainer.model(start), small_signals) + 0.05
 
 
-def test_a_stock_encoder_resumes_to_the_same_weights(run, tmp_path, monkeypatch):
-    trainer, start, whole = run
-    advance, every_call = trainer.advance, RuntimeOptions(checkpoint_seconds=0)
-
-    def dies_midway(steps):
-        if trainer.steps_done > 0:
-            raise InterruptedError
-        return advance(steps)
-
-    trainer.restore(start, 0)
-    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
-        patch.setattr(trainer, "advance", dies_midway)
-        loop.train(trainer, epath.Path(tmp_path), every_call)
-    trainer.restore(jax.tree.map(np.zeros_like, start), 0)
-    resumed = loop.train(trainer, epath.Path(tmp_path), RuntimeOptions())
-    np.testing.assert_equal(weights_of(resumed), weights_of(whole))
-
-
 def test_a_stored_stock_encoder_embeds_alike_in_every_form(run, loaded, small_signals):
     windows, snapshot = small_signals[:5], Snapshot.of(loaded)
     close = functools.partial(

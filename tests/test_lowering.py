@@ -10,7 +10,7 @@ from flax import nnx
 from simid_jax import devices
 from simid_jax.catalogue import METHODS, build
 from simid_jax.data import EpisodePool, Table
-from simid_jax.evaluation import fine_tuning, open_set, predictors
+from simid_jax.evaluation import fine_tuning, predictors
 from simid_jax.evaluation.embedding import embed_batch, for_evaluation
 from simid_jax.evaluation.few_shot import count_predictions
 from simid_jax.methods.classifier import Head
@@ -56,8 +56,6 @@ def test_training_embedding_and_episodes(options):
         count_predictions, shots=2, ways=5, people=10, chunk=64, sharding=devices.divided()
     )
     assert_lowers(count, (score,), pool, NUMBER, NUMBER)
-    trials = functools.partial(open_set._trial_scores, shots=1, ways=5)
-    assert_lowers(trials, for_evaluation(model.scorer), embeddings, pool)
 
 
 def test_fine_tuning():

@@ -8,10 +8,12 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
-from conftest import SMALL
+from conftest import EXAMPLES, SMALL, answer_of, recorded
 
 import simid_jax
 from simid_jax.training.log import read_history
@@ -31,11 +33,15 @@ def start(tmp_path_factory, small_signals):
     (root / "flags").write_text(
         f"--dataset=folder\n--source={root}/source\n--data_dir={root}/tfds\n--time_axis=0\n"
         "--pattern={person}_{action}_{take}.npy\n--train_shots=2\n--queries=9\n--shots=2\n--episodes=1001\n"
+        "--hold_out=people\n"
     )
 
     def start_training(workdir, *flags, devices=1):
         command = [sys.executable, "-m", "simid_jax", "train", "--json", f"--flagfile={root}/flags"]
+        if not any(flag.startswith("--encoder") for flag in flags):
+            command.append("--set=encoder.widths=16")  # One stage compiles sooner.
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        environment["PYTHONPATH"] = os.pathsep.join([str(EXAMPLES), *sys.path])
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         return subprocess.Popen(
             [*command, f"--workdir={workdir}", *flags], env=environment, **pipes
@@ -62,7 +68,7 @@ def wait_for_a_new(process, pattern, workdir):
 
 def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(start, tmp_path):
     """SIMID_KILLS sets the number of kills. Every other one lands in the middle of a save."""
-    steps, chance = f"--steps={400 * (KILLS + 1)}", random.Random(0)
+    steps, chance = f"--steps={100 * (KILLS + 1)}", random.Random(0)
     finish(start(tmp_path / "calm", steps))
     workdir, flags = tmp_path / "killed", (steps, "--checkpoint_seconds=0")
 
@@ -83,6 +89,48 @@ def test_a_killed_run_ends_with_the_weights_of_an_undisturbed_one(start, tmp_pat
     assert "Resuming from step" in finish(start(workdir, steps))[1]
     np.testing.assert_equal(
         *(simid_jax.load(tmp_path / name).trained.weights for name in ("killed", "calm"))
+    )
+
+
+def test_an_own_encoder_survives_kills_and_is_then_used(start, simid, tmp_path, monkeypatch):
+    """It is killed once in its first training, and once in a longer one."""
+    monkeypatch.syspath_prepend(EXAMPLES)
+    own = "--imports=gru", "--encoder=gru:Gru", "--set=encoder.width=16", "--checkpoint_seconds=0"
+    calm, killed, where = (
+        tmp_path / "calm",
+        tmp_path / "killed",
+        ("--imports=gru", "--workdir=killed"),
+    )
+    for steps, saves in (
+        ("--steps=300", "checkpoints"),
+        ("--steps=600", "extension-600/checkpoints"),
+    ):
+        finish(start(calm, *own, steps))
+        finished = list(map(Path.read_bytes, killed.glob("model.safetensors")))
+        process = start(killed, *own, steps)
+        wait_for_a_new(process, f"{saves}/*[0-9]", killed)
+        process.kill()
+        finish(process, -signal.SIGKILL)
+        assert list(map(Path.read_bytes, killed.glob("model.safetensors"))) == finished
+        assert "Resuming from step" in finish(start(killed, *own, steps))[1]
+        assert (killed / "model.safetensors").read_bytes() == (
+            calm / "model.safetensors"
+        ).read_bytes()
+
+    for person, take in np.ndindex(3, 5):
+        np.save(f"{person}_{take}", recorded(person + 1, take)[:, :12])
+    for person in "012":
+        files = [f"{person}_{take}.npy" for take in range(4)]
+        simid("enroll", *where, "--gallery=people", f"--person={person}", *files)
+    done = simid(
+        "identify", *where, "--gallery=people", "--closed_set", "--json", "0_4.npy", "2_4.npy"
+    )
+    assert [answer["person"] for answer in answer_of(done)] == ["0", "2"]
+    answer_of(simid("export", *where, "--format=onnx", "--input=raw", "--out=gru.onnx", "--json"))
+    inputs = {"raw_windows": np.load("0_4.npy")[None]}
+    (embedding,) = onnxruntime.InferenceSession("gru.onnx").run(None, inputs)
+    np.testing.assert_allclose(
+        embedding, simid_jax.load(killed).embed_recordings(["0_4.npy"]), atol=1e-3
     )
 
 

@@ -7,17 +7,17 @@ import filelock
 import jax
 import numpy as np
 import pytest
+from conftest import QUICK, TINY, Tiny, recorded
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import simid_jax
-from simid_jax import InputError, runs
+from simid_jax import Gallery, InputError, runs
+from simid_jax.catalogue import build
 from simid_jax.data import Split
-from simid_jax.methods import ModelConfig, build
 from simid_jax.options import EvaluationOptions, RuntimeOptions, TrainOptions
-from simid_jax.training import Trainer, checkpoints, choose_recipe
+from simid_jax.training import Trainer, checkpoints, fit_to_data, plan_training
 from simid_jax.training.log import read_history
 
-QUICK = EvaluationOptions(shots=(1,), episodes=500)
 OPTIONS = TrainOptions(steps=20, calibration_folds=0)
 EVERY_CALL = RuntimeOptions(checkpoint_seconds=0)
 
@@ -58,19 +58,69 @@ def test_a_run_folder_holds_what_it_promises(small_run):
 
 
 def test_resuming_with_other_flags_or_data_is_refused(run, small_data):
-    with pytest.raises(
-        InputError, match=r"--steps=10 \(the run has 20\), --seed=1 \(the run has 0\)"
-    ):
+    with pytest.raises(InputError, match=r" steps=10 \(the run has 20\), seed=1 \(the run has 0\)"):
         runs.train(run, small_data, TrainOptions(steps=10, seed=1), QUICK)
     fewer = dataclasses.replace(small_data.split, train=small_data.split.train[np.arange(1, 144)])
     with pytest.raises(InputError, match="has changed"):
         runs.train(run, dataclasses.replace(small_data, split=fewer), evaluation=QUICK)
 
 
-def test_more_steps_continue_from_the_last_checkpoint(run, small_data):
-    before = read_history(run / "log")
-    assert runs.train(run, small_data, TrainOptions(steps=24), QUICK)["steps"] == 24
-    assert read_history(run / "log")[: len(before)] == before
+def files_of(workdir):
+    """Without the lock, and what an unfinished extension keeps for itself."""
+    kept = [path for path in workdir.iterdir() if not path.name.startswith((".", "extension"))]
+    paths = [path for top in kept for path in (top, *top.rglob("*")) if path.is_file()]
+    return {path: path.read_bytes() for path in paths}
+
+
+def test_longer_training_continues_and_keeps_galleries_working(tiny_run, small_data, tmp_path):
+    run, people = shutil.copytree(tiny_run, tmp_path / "run"), tmp_path / "people"
+    for person in (19, 20):
+        Gallery(run, people).enroll(f"p{person}", [recorded(person, take) for take in (1, 2)])
+    history, answers = read_history(run / "log"), Gallery(run, people).identify(recorded(19, 3))
+
+    assert runs.train(run, small_data, TrainOptions(steps=8), QUICK)["steps"] == 8
+    assert read_history(run / "log")[: len(history)] == history
+    assert json.loads((run / "results.json").read_text())["steps"] == 8
+    assert simid_jax.load(run).trained.identity != simid_jax.load(tiny_run).trained.identity
+    gallery = Gallery(run, people)
+    assert gallery.identify(recorded(19, 3)) == answers
+    gallery.enroll("p21", recorded(21, 1)), gallery.remove("p20")
+    assert gallery.people() == {"p19": 2, "p21": 1}
+
+
+def test_a_failed_extension_leaves_the_run_as_it_was_and_resumes(
+    tiny_run, small_data, tmp_path, monkeypatch, caplog
+):
+    run, calm = (shutil.copytree(tiny_run, tmp_path / name) for name in ("run", "calm"))
+    before, longer, real_save = files_of(run), TrainOptions(steps=40), checkpoints.orbax.save
+
+    def save_until_full(path, *arguments, **options):
+        if int(path.name) == 40:
+            raise ValueError("RESOURCE_EXHAUSTED: No space left on device")
+        real_save(path, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="the disk is full"):
+        patch.setattr(checkpoints.orbax, "save", save_until_full)
+        runs.train(run, small_data, longer, QUICK, EVERY_CALL)
+    assert files_of(run) == before
+
+    with caplog.at_level("INFO", "simid_jax"):
+        runs.train(run, small_data, longer, QUICK)
+    assert "Resuming from step" in caplog.text
+    runs.train(calm, small_data, longer, QUICK)
+    np.testing.assert_equal(weights(run), weights(calm))
+    assert not list(run.glob("extension*"))
+
+
+def test_only_the_runs_own_test_writes_its_results(tiny_run, small_data, small_signals, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    own = (run / "results.json").read_bytes()
+    runs.evaluate(run, small_data, dataclasses.replace(QUICK, ways=2))
+    runs.evaluate(run, runs.Data.from_arrays(small_signals[::-1] + 1, small_data.split, 50), QUICK)
+    runs.train(run, small_data, evaluation=dataclasses.replace(QUICK, episode_seed=1))
+    assert runs.evaluate(run, small_data, QUICK) == json.loads(own)
+    assert (run / "results.json").read_bytes() == own
+    assert len(list(run.glob("evaluations/*/results.json"))) == 3
 
 
 def test_two_runs_cannot_write_one_folder(run, small_data):
@@ -123,10 +173,9 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_a_good_checkpoint(smal
 
 def test_nothing_compiles_after_the_first_step(small_data, caplog):
     train = small_data.load(small_data.split.train, "training")
-    recipe = choose_recipe(TrainOptions(train_ways=4, train_shots=1, queries=3))
-    trainer = Trainer(
-        build(ModelConfig("prototypical", "two_stream", 90)), recipe, train.signals, train.table
-    )
+    plan = plan_training(TrainOptions(encoder=Tiny, train_ways=4, train_shots=1, queries=3))
+    config, recipe = fit_to_data(plan, train.table, train.signals.shape[1:])
+    trainer = Trainer(build(config, recipe), recipe, train.signals, train.table)
     with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
         trainer.advance(1)
         assert "Compiling" in caplog.text
@@ -146,9 +195,63 @@ def test_what_the_run_trained_on_is_never_reported_as_unseen(run, small_data, sm
     with pytest.raises(InputError, match="trained on every recording"):
         runs.evaluate(run, dataclasses.replace(small_data, split=Split(train, train)), QUICK)
     again = runs.Data.from_arrays(small_signals + 0.01, Split(train, train), 50)
-    own_results = (run / "results.json").read_bytes()
     assert runs.evaluate(run, again, QUICK)["people_seen_in_training"] == train.people
-    assert (run / "results.json").read_bytes() == own_results
+
+
+def test_a_cropped_copy_of_training_data_is_known(tiny_run, small_data, small_signals, tmp_path):
+    train, padding = small_data.split.train, np.random.default_rng(0).random((216, 20, 90), "f")
+    cropped = np.concatenate([small_signals[:, 13:57], padding], axis=1)
+    with pytest.raises(InputError, match="trained on every recording"):
+        runs.evaluate(tiny_run, runs.Data.from_arrays(cropped, Split(train, train), 50), QUICK)
+
+
+def test_a_parents_data_is_known_at_another_window_length(tiny_run, small_data, tmp_path):
+    swapped = Split(small_data.split.test, small_data.split.train)
+    options = dataclasses.replace(TINY, init_from=str(tiny_run), set={"preprocessing.length": 48})
+    with pytest.raises(InputError, match="trained on every recording"):
+        runs.train(tmp_path, dataclasses.replace(small_data, split=swapped), options, QUICK)
+
+
+def test_validation_data_counts_as_seen(small_data, small_signals, tmp_path):
+    train, others = small_data.split.train, small_data.split.test
+    validation = others[np.isin(others.person, [13, 14])]
+    is_first = np.arange(len(validation)) % 6 == 0
+    split = Split(train, others, validation.with_roles(is_first, ~is_first))
+    options = dataclasses.replace(TINY, set={"recipe.validate_every": 2})
+    results = runs.train(tmp_path, runs.Data.from_arrays(small_signals, split, 50), options, QUICK)
+    assert results["test_people"] == ["15", "16", "17", "18"]
+
+
+def test_an_encoder_of_complex_csi_refuses_amplitudes(small_data, small_signals, tmp_path):
+    options = dataclasses.replace(TINY, encoder="packet_mlp", method="cosine_softmax")
+    with pytest.raises(InputError, match="holds amplitudes, but this model needs complex CSI"):
+        runs.train(tmp_path, small_data, options, QUICK)
+    assert not list(tmp_path.iterdir())
+    csi = small_signals[..., :12] * np.exp(0.1j * small_signals[..., 12:24])
+    runs.train(tmp_path, runs.Data.from_arrays(csi, small_data.split), options, QUICK)
+    model = simid_jax.load(tmp_path)
+    assert model.windows(csi[0]).shape == (1, 64, 24)
+    with pytest.raises(InputError, match="needs complex CSI"):
+        model.embed_recordings([abs(csi[0])])
+
+
+def test_python_callers_read_no_flags(small_data, model, tmp_path):
+    for mistake in (
+        lambda: TrainOptions(steps=0),
+        lambda: runs.train(tmp_path, small_data, TrainOptions(encoder="resnet")),
+        lambda: runs.train(tmp_path, small_data, TrainOptions(train_shots=50)),
+        lambda: runs.train(tmp_path, small_data, TINY, EvaluationOptions(support_scene="1")),
+        lambda: Gallery(model, tmp_path / "absent").people(),
+        lambda: Gallery(model, tmp_path / "people").enroll(" ", recorded(19, 1)),
+        lambda: model.windows(recorded(19, 1).T),
+    ):
+        with pytest.raises(InputError) as refusal:
+            mistake()
+        assert "--" not in str(refusal.value)
+    assert (
+        str(InputError("give --top, or run `simid list --json`"))
+        == "give top, or run `simid list --json`"
+    )
 
 
 def test_default_shots_are_left_out_and_requested_ones_refused(run, small_data, tmp_path):

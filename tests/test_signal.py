@@ -6,16 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simid_jax import InputError
-from simid_jax.captures import read_capture
+from simid_jax.captures import Capture, read_capture
 from simid_jax.captures.pictures import read_picture
-from simid_jax.signal import (
-    Preprocessing,
-    cut_windows,
-    heatmaps,
-    lowpass,
-    remove_outliers,
-    resample,
-)
+from simid_jax.inputs import Pipeline, Preprocessing
+from simid_jax.signal import cut_windows, heatmaps, lowpass, remove_outliers, resample
 from simid_jax.signal.windows import longest_stretch
 
 PUBLISHED = ["00001mA", "00001mB", "000012mA", "000012mB"]
@@ -101,4 +95,4 @@ def test_a_gap_or_a_reset_is_never_bridged():
 )
 def test_unusable_recordings_are_named(csi, cause):
     with pytest.raises(InputError, match=f"walk.npy .*{cause}"):
-        Preprocessing.simid(40, 6, 50)(csi, name="walk.npy")
+        Pipeline(Preprocessing.simid(40, 6, 50)).windows(Capture(csi, "array", name="walk.npy"))
