@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint wheel-check
+.PHONY: demo test lint api wheel-check
 
 demo: .venv/.plain
 	$(BIN)/simid train --dataset=simulated --workdir=runs/demo
@@ -15,6 +15,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: .venv/.plain
+	$(BIN)/python docs/make_api.py
 
 wheel-check: .venv/.dev
 	PATH="$(abspath $(BIN)):$$PATH" .ci/check-wheel

@@ -43,6 +43,7 @@ def read_npy(content: bytes) -> np.ndarray:
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """One file of a zip archive, within the size limit."""
     size = archive.getinfo(name).file_size
     check_size(size, f"its member {name} holds")
     try:

@@ -28,6 +28,7 @@ _NEXMON_OCCUPIED = {64: (1, 28), 128: (2, 58), 256: (2, 122)}
 
 
 def is_binary_format(capture_format: str) -> bool:
+    """Whether `read_binary` is the reader for this `--capture_format`."""
     return capture_format.partition("_")[0] in _FRAMERS
 
 

@@ -19,6 +19,8 @@ class AmbiguousCapture(InputError):
 
 @dataclasses.dataclass(frozen=True)
 class Capture:
+    """The CSI in one file, as it was recorded."""
+
     csi: Inexact[np.ndarray, "samples channels"]
     """Complex where the file has phases. Subcarriers are fastest, and null ones are left out."""
     format: str
@@ -38,6 +40,7 @@ class Capture:
 
 
 def check_size(size: int, what: str) -> None:
+    """Refuses more than `MOST_BYTES`. `what` begins the message."""
     if size > MOST_BYTES:
         raise InputError(f"{what} {size:,} bytes; the limit is {MOST_BYTES:,}")
 

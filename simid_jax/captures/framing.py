@@ -16,6 +16,8 @@ _PCAP_ORDERS: dict[bytes, Order] = {
 
 
 class Record(NamedTuple):
+    """Where one packet lies in a file, and what tells packets of another shape from it."""
+
     start: int
     end: int
     layout: Hashable
@@ -83,6 +85,7 @@ def atheros(content: bytes) -> tuple[list[Record], int]:
 
 
 def is_pcap(content: bytes) -> bool:
+    """Whether it starts as a classic pcap file does, in either byte order."""
     return content[:4] in _PCAP_ORDERS
 
 

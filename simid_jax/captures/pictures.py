@@ -13,10 +13,12 @@ MOST_PIXELS = 2**24
 
 
 def is_picture(path: str | os.PathLike[str]) -> bool:
+    """Whether a file is named as a PNG."""
     return Path(path).suffix.casefold() == ".png"
 
 
 def read_picture(path: str | os.PathLike[str]) -> UInt8[np.ndarray, "height width 3"]:
+    """A PNG's RGB pixels. One that is damaged or too large is refused."""
     from PIL import Image
 
     try:
@@ -29,6 +31,7 @@ def read_picture(path: str | os.PathLike[str]) -> UInt8[np.ndarray, "height widt
 
 
 def encode_picture(pixels: UInt8[np.ndarray, "height width 3"]) -> bytes:
+    """The content of a PNG file."""
     from PIL import Image
 
     content = io.BytesIO()

@@ -16,6 +16,7 @@ _log = logging.getLogger(__name__)
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
+    """A file's content, within the size limit. The caller adds its name to any error."""
     try:
         size = Path(path).stat().st_size
         check_size(size, "it holds")

@@ -109,6 +109,7 @@ def _split_columns(header: list[str], table: np.ndarray) -> tuple[np.ndarray, np
 
 
 def read_table(lines: Sequence[str], capture_format: str | None) -> Capture:
+    """Rows of text, with a packet in each."""
     header, table, skipped = _rows(lines)
     if not len(table):
         raise InputError("it holds no intact row of numbers")
