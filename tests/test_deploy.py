@@ -138,6 +138,15 @@ def test_names_are_one_only_in_case_and_unicode_form(model, takes, tmp_path):
     assert gallery.people() == {"1.05": 1, "1.5": 1, "Jos\u00e9": 2}
 
 
+def test_a_name_may_have_odd_spaces_and_joiners_but_no_control_codes(model, takes, tmp_path):
+    gallery = Gallery(model, tmp_path / "gallery")
+    for name, take in zip(("Ann\xa0Lee", "Ann\tLee", "Ali\u200creza"), takes[0], strict=False):
+        gallery.enroll(name, take)
+    assert gallery.people() == {"Ann Lee": 2, "Ali\u200creza": 1}
+    with pytest.raises(InputError, match="not a printable name"):
+        gallery.enroll("\x1b[32mAnn", takes[0, 4])
+
+
 def test_the_module_the_pure_function_and_linen_agree(model, takes):
     windows = model.windows(np.concatenate(takes[0]))
     expected = model.embed(windows)

@@ -11,15 +11,17 @@ from simid_jax.deploy.gallery_file import Roll
 from simid_jax.errors import InputError, listing
 
 _SAME_WITHIN = 1e-4
+_JOINERS = str.maketrans("", "", "\u200c\u200d")  # Invisible, and part of Persian names and emoji.
 
 _log = logging.getLogger(__name__)
 
 
 def checked_name(person: str) -> str:
-    """Without the space around it."""
-    if not isinstance(person, str) or not person.strip() or not person.isprintable():
+    """With single plain spaces between its words, whatever a spreadsheet put there."""
+    name = " ".join(person.split()) if isinstance(person, str) else ""
+    if not (visible := name.translate(_JOINERS)) or not visible.isprintable():
         raise InputError(f"--person={person!r} is not a printable name")
-    return person.strip()
+    return name
 
 
 def files_by_person(
