@@ -110,8 +110,8 @@ def rates(
         sides = [recordings(np.flatnonzero(usable & (person == one))) for one in people]
         with tempfile.TemporaryDirectory() as directory:
             gallery = simid_jax.Gallery(model, f"{directory}/gallery")
-            for place, (support, _) in enumerate(sides[: len(sides) // 2]):
-                gallery.enroll(str(place), support)
+            enrolled = enumerate(sides[: len(sides) // 2])
+            gallery.enroll_labelled([(str(at), one) for at, (own, _) in enrolled for one in own])
             answers = gallery.identify([query for _, queries in sides for query in queries])
         places = (place for place, (_, queries) in enumerate(sides) for _ in queries)
         outcomes += [
@@ -160,7 +160,8 @@ def main(arguments: list[str]) -> None:
             accepted, named, best = np.transpose(np.array(found))
             shares = map(mean_and_spread, (accepted, named, best))
             rows.append((count, windows, *shares, f"{named.mean() / best.mean():.2f}"))
-    script.publish("strangers", f"Percent, on {script.tested_on(seeds)}.", rows)
+    tested = "24 new SIMULATED people" if source.simulated else script.tested_on(seeds)
+    script.publish("strangers", f"Percent, on {tested}.", rows)
 
 
 if __name__ == "__main__":

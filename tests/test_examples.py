@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from conftest import SMALL
-from etils import epath
 from flax import nnx
 
 from simid_jax import settings
@@ -17,9 +16,9 @@ from simid_jax.data import EpisodePool, Table
 from simid_jax.evaluation import Embedder, evaluate_few_shot, predictors
 from simid_jax.methods import Batch, Method, weights_of, with_weights
 from simid_jax.models import Snapshot, to_linen
-from simid_jax.options import RuntimeOptions, TrainOptions
+from simid_jax.options import TrainOptions
 from simid_jax.registry import import_modules
-from simid_jax.training import Trainer, fit_to_data, loop, plan_training
+from simid_jax.training import Trainer, fit_to_data, plan_training
 from simid_jax.training.requests import SECTIONS
 from simid_jax.training.trainer import fit_statistics
 
@@ -61,12 +60,12 @@ def new_trainer(small_signals):
 
 
 @pytest.fixture(scope="module", params=[GRU, TRANSFORMER], ids=["gru", "transformer"])
-def run(request, new_trainer, tmp_path_factory):
-    """A trainer, its first state, and the model that it reached with no interruption."""
+def run(request, new_trainer):
+    """A trainer, the model that it started from, and the one that it reached."""
     trainer = new_trainer(request.param)
-    start = jax.tree.map(np.array, trainer.state)
-    workdir = epath.Path(tmp_path_factory.mktemp("stock"))
-    return trainer, start, loop.train(trainer, workdir, RuntimeOptions())
+    start = trainer.model()
+    trainer.advance(STEPS)
+    return trainer, start, trainer.model()
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +84,9 @@ def accuracy(model, signals):
 
 
 def test_a_stock_encoder_learns_to_tell_new_people_apart(run, small_signals):
-    trainer, start, model = run
+    _, start, model = run
     assert type(model.encoder).__module__ in ("gru", "transformer")
-    assert accuracy(model, small_signals) > accuracy(trainer.model(start), small_signals) + 0.05
+    assert accuracy(model, small_signals) > accuracy(start, small_signals) + 0.05
 
 
 def test_a_stored_stock_encoder_embeds_alike_in_every_form(run, loaded, small_signals):

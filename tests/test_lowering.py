@@ -11,12 +11,13 @@ from simid_jax import devices
 from simid_jax.catalogue import METHODS, build
 from simid_jax.data import EpisodePool, Table
 from simid_jax.evaluation import fine_tuning, predictors
+from simid_jax.evaluation.answering import Shared, count_predictions
 from simid_jax.evaluation.embedding import embed_batch, for_evaluation
-from simid_jax.evaluation.few_shot import count_predictions
 from simid_jax.methods.classifier import Head
 from simid_jax.options import TrainOptions
 from simid_jax.training import fit_to_data, plan_training
-from simid_jax.training.step import Step
+from simid_jax.training.stack import Stack
+from simid_jax.training.step import Numbers, Step
 from simid_jax.training.trainer import choose_placement
 
 TABLE = Table.of(np.arange(10).repeat(20))
@@ -44,7 +45,9 @@ def test_training_embedding_and_episodes(options):
     for platform, name in (("tpu", "tpu"), ("cuda", "gpu")):
         step = Step(model, recipe, TABLE, devices.mesh(), name)
         state = jax.eval_shape(step.initial_state)
-        assert_lowers(step.many, state, data, NUMBER, NUMBER, NUMBER, platforms=[platform])
+        assert_lowers(
+            step.many, state, data, Numbers.of(recipe), NUMBER, NUMBER, platforms=[platform]
+        )
     assert_lowers(embed_batch, for_evaluation(model), data)
 
     pool, embeddings = (
@@ -55,7 +58,22 @@ def test_training_embedding_and_episodes(options):
     count = functools.partial(
         count_predictions, shots=2, ways=5, people=10, chunk=64, sharding=devices.divided()
     )
-    assert_lowers(count, (score,), pool, NUMBER, NUMBER)
+    assert_lowers(count, Shared((score,), pool, NUMBER), NUMBER, NUMBER)
+
+
+@pytest.mark.parametrize("recipe", ["fast", "paper"])
+def test_a_stack_of_runs(recipe):
+    plan = plan_training(TrainOptions(recipe=recipe, precision="bfloat16"))
+    config, recipe = fit_to_data(plan, TABLE, (126, 270), full_length=1000, step=8)
+    step = Step(build(config, recipe), recipe, TABLE, None, "gpu")
+    one = jax.eval_shape(lambda: (step.initial_state(), Numbers.of(recipe)))
+    runs = 2 * jax.device_count()
+    states, numbers = jax.tree.map(lambda x: jax.ShapeDtypeStruct((runs, *x.shape), x.dtype), one)
+    data = jax.ShapeDtypeStruct((len(TABLE), 126, 270), np.float32)
+    for platform in ("tpu", "cuda"):
+        traced = Stack.program(step).trace(states, data, numbers, NUMBER, NUMBER)
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "convolution" in text and "all_reduce" not in text and "callback" not in text
 
 
 def test_fine_tuning():
@@ -70,7 +88,7 @@ def test_sharded_data_is_never_gathered_onto_one_device():
     step = Step(build(config, recipe), recipe, TABLE, devices.mesh(), "cpu")
     data = jax.ShapeDtypeStruct((100_000, 32, 90), np.float32, sharding=devices.divided())
     program = jax.jit(step.many).lower(
-        jax.eval_shape(step.initial_state), data, NUMBER, NUMBER, NUMBER
+        jax.eval_shape(step.initial_state), data, Numbers.of(recipe), NUMBER, NUMBER
     )
     assert program.compile().memory_analysis().temp_size_in_bytes < 4 * data.size / 50
 

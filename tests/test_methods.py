@@ -84,7 +84,10 @@ def test_the_best_validation_checkpoint_is_kept(small_data, tmp_path):
         seen.append(weights_of(model))
         return {"rank1": float(len(seen) == 2), "map": len(seen) / 10}
 
-    kept = loop.train(trainer, epath.Path(tmp_path), RuntimeOptions(), second_is_best)
+    member = loop.Member(trainer.recipe, *trainer.states(), epath.Path(tmp_path), second_is_best)
+    member.resume()
+    loop.train(trainer, [member], RuntimeOptions())
+    kept = member.model(trainer.step)
     assert len(seen) == 3
     np.testing.assert_equal(weights_of(kept), seen[1])
 

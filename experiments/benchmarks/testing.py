@@ -6,6 +6,7 @@ import tempfile
 
 import numpy as np
 import torch
+from simid_jax.deploy.run_folder import RunConfig, Trained
 
 from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
 from benchmarks.torch_simid import SimID, autocast, tune
@@ -14,11 +15,10 @@ from simid_jax import Gallery, devices
 from simid_jax.catalogue import build, model_config
 from simid_jax.data import Table
 from simid_jax.deploy.model import TrainedModel
-from simid_jax.deploy.run_folder import RunConfig, Trained
 from simid_jax.evaluation import Embedder, classify, evaluate_few_shot
 from simid_jax.evaluation.few_shot import DEFAULT_SHOTS
-from simid_jax.methods import Method, Shapes, weights_of
 from simid_jax.inputs.preprocessing import XRF55
+from simid_jax.methods import Method, Shapes, weights_of
 
 WAYS, ACTIONS, FEATURES, EPISODES = 10, 48, 512, 5000
 _ENROLLED = 1000

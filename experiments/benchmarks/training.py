@@ -14,9 +14,9 @@ from benchmarks.torch_simid import SimID, as_cuda_graph, autocast, tune
 from simid_jax import devices, runs
 from simid_jax.catalogue import build
 from simid_jax.data import Split, Table
+from simid_jax.inputs.preprocessing import XRF55
 from simid_jax.options import TrainOptions
 from simid_jax.signal import kept_samples
-from simid_jax.inputs.preprocessing import XRF55
 from simid_jax.training import Trainer, fit_to_data, plan_training
 
 WAYS, SHOTS, QUERIES, TAKES = 20, 4, 128, 20

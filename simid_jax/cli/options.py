@@ -26,11 +26,15 @@ def output_file(out: str, inputs: list[str]) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Output(Options):
+    """How the answer is printed."""
+
     json: bool = option("Print one JSON document on standard output.", False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Imports(Options):
+    """A user's own modules."""
+
     imports: Sequence[str] | None = option(
         "Modules with your own classes, from this folder or sys.path, with commas.", repeats=True
     )
@@ -38,11 +42,15 @@ class Imports(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Run(Options):
+    """The run to make or to use."""
+
     workdir: str | None = option("The run's folder.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep(Options):
+    """The runs of a sweep."""
+
     seeds: tuple[int, ...] | None = option("A run for each. Default: 0.", least=0)
     grid: Sequence[str] | None = option(
         "Values of a flag or of a --set path, as in --grid=learning_rate=0.001,0.003. It repeats. "
@@ -59,11 +67,15 @@ class Sweep(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Destination(Options):
+    """Where a result goes."""
+
     out: str | None = option("The file to write.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Pictures(Options):
+    """What `prepare` writes besides the data set."""
+
     png_tree: str | None = option(
         "wi_per81: also write the heatmaps here, as the published PNG tree."
     )
@@ -71,16 +83,22 @@ class Pictures(Options):
 
 @dataclasses.dataclass(frozen=True)
 class GalleryPath(Options):
+    """The gallery to use."""
+
     gallery: str | None = option("The gallery's file.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Person(Options):
+    """Whom to enrol or remove."""
+
     person: str | None = option("The person's name.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Decision(Options):
+    """How `identify` answers. The fields are arguments of `Gallery.identify`."""
+
     false_accept_rate: float | None = option(
         "The share of strangers' queries to accept. Default: 0.05."
     )
@@ -92,6 +110,8 @@ class Decision(Options):
 
 @dataclasses.dataclass(frozen=True)
 class LabelledFolder(Options):
+    """A folder of captures, and where its labels are."""
+
     source: str | None = option("A folder to enrol, in place of --person and files.")
     pattern: str | None = option("Its labels from paths, as {person}/{take}.csv.")
     manifest: str | None = option("Its labels from a CSV with columns file and person.")
@@ -99,6 +119,8 @@ class LabelledFolder(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint(Options):
+    """What `import` reads."""
+
     checkpoint: str | None = option("SimID's .pt file or Wi-PER81's .bin file.")
     scorer: str | None = option(
         "What a prototypical checkpoint was trained with. Default: sim_released.",
@@ -108,6 +130,8 @@ class Checkpoint(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Format(Options):
+    """What `export` writes."""
+
     format: str | None = option("What to write.", choices=("stablehlo", "onnx", "safetensors"))
     input: str = option(
         "The windows that a graph takes. With raw, it does the filter and the decimation itself.",

@@ -76,10 +76,12 @@ class EpisodePool:
 
     @property
     def people_per_group(self) -> np.ndarray:
+        """How many people each group has."""
         return (np.asarray(self.support_count) > 0).sum(1)
 
     @property
     def most_shots(self) -> int:
+        """The most shots that every person can supply beside a query."""
         counts = np.asarray(self.support_count)
         return int(counts[counts > 0].min()) - (not self.disjoint)
 

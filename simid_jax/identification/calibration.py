@@ -19,6 +19,9 @@ from simid_jax.identification.noise import (
     typical,
 )
 
+USUAL_REACH = 1.5
+"""A cautious `Calibration.own_reach`, where none was measured."""
+
 _MOST_PAIRS = 2**21
 _TAIL_FIELDS = [field.name for field in dataclasses.fields(Tail)]
 
@@ -50,6 +53,8 @@ class Calibration:
     tails: tuple[Tail, ...]
     """Between people's means, between a window and a mean, and between windows."""
     residuals: Residuals
+    own_reach: float
+    """Four in five of a person's own windows lie within this many times the expected noise."""
     subspace: Subspace | None
     """The final model's, with a part for each fold's training people, so that it is as rough as
     the one that the tails were measured with."""
@@ -67,7 +72,9 @@ class Calibration:
         most_rows = int((_MOST_PAIRS / len(groups)) ** 0.5)
         kinds = zip(*(_pairs(g, noise, residuals, most_rows) for g in groups), strict=True)
         tails = tuple(Tail.of(Pairs.joined(kind), people) for kind in kinds)
-        return cls(noise, tails, residuals, subspace)
+        own = np.concatenate([_own_distances(group, noise, residuals) for group in groups])
+        reach = max(1.0, float(np.quantile(own, 0.8))) if len(own) and noise.single else USUAL_REACH
+        return cls(noise, tails, residuals, reach, subspace)
 
     @property
     def people(self) -> int:
@@ -91,6 +98,7 @@ class Calibration:
     def to_tensors(self) -> dict[str, np.ndarray]:
         """Named arrays that `from_tensors` reads."""
         tensors = {"noise": np.array(self.noise, float), "residuals": np.array(self.residuals)}
+        tensors["own_reach"] = np.array([self.own_reach])
         for name in _TAIL_FIELDS:
             tensors[f"tails/{name}"] = np.array([getattr(tail, name) for tail in self.tails])
         return tensors | (vars(self.subspace) if self.subspace else {})
@@ -107,6 +115,7 @@ class Calibration:
             noise=Noise(single, None if np.isnan(passing) else passing),
             tails=tuple(Tail(*fields) for fields in tails),
             residuals=Residuals(*tensors["residuals"].tolist()),
+            own_reach=tensors["own_reach"].item(),
             subspace=subspace,
         )
 
@@ -139,14 +148,30 @@ def _residuals(groups: Sequence[_Group], noise: Noise) -> Residuals:
     return Residuals(max(0.0, float(floor)), share)
 
 
+def _points(group: _Group, points: np.ndarray, noise: np.ndarray, residuals: Residuals) -> Points:
+    residual = group.subspace.residual(points) if group.subspace else noise
+    return Points(points, noise, residuals.excess(residual, noise))
+
+
+def _own_distances(group: _Group, noise: Noise, residuals: Residuals) -> np.ndarray:
+    """From a window to the mean of its person's other recordings, over the noise of the two."""
+    (whole, person), single = group.whole, group.single.evidence
+    others = (np.bincount(person)[person] - 1).clip(1)
+    sums = person_means(whole.points, person)[person] * (others + 1)[:, None]
+    rest = _points(
+        group, (sums - whole.points) / others[:, None], noise.of(whole) / others, residuals
+    )
+    own = _points(group, single.points, noise.of(single), residuals)
+    distance = energy(own.points - rest.points) - own.excess - rest.excess
+    return (distance / (own.noise + rest.noise + 1e-30))[np.bincount(person)[person] > 1]
+
+
 def _pairs(group: _Group, noise: Noise, residuals: Residuals, most: int) -> list[Pairs]:
     def side(
         points: np.ndarray, expected: np.ndarray, person: np.ndarray
     ) -> tuple[Points, np.ndarray]:
         rows = np.random.default_rng(0).permutation(len(points))[: max(most, 2)]
-        points, expected = points[rows], expected[rows]
-        residual = group.subspace.residual(points) if group.subspace else expected
-        return Points(points, expected, residuals.excess(residual, expected)), person[rows]
+        return _points(group, points[rows], expected[rows], residuals), person[rows]
 
     (whole, person), single = group.whole, group.single.evidence
     means = person_means(whole.points, person)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from simid_jax.data.table import number
-from simid_jax.identification.calibration import Calibration
+from simid_jax.identification.calibration import USUAL_REACH, Calibration
 from simid_jax.identification.evidence import Evidence, Space, energy, person_means
 from simid_jax.identification.impostors import Limit, Pairs, Points, Tail, mean_noise, probit
 from simid_jax.identification.noise import Noise, Residuals, Sample, passing_noises, typical
@@ -19,14 +19,13 @@ FALSE_ACCEPT_RATE = 0.05
 
 _RECORDINGS_THAT_CALIBRATION_IS_WORTH = 20
 # By how much, as a log, distances differ between the calibration's models and place and these.
-_MISMATCH = 0.06
+_MISMATCH = 0.17
 _DEVIATIONS_BY_CHANCE = 2.5
 _PEOPLE_TO_OVERRULE = 6  # Fewer may all differ much by chance, so they can only tighten the limit.
 _MOST_PEOPLE_COMPARED, _MOST_RECORDINGS_COMPARED = 1024, 2048
 _SCORES_AT_ONCE = 2**24
-# Most of a person's own queries lie within this many times the expected noise.
-_OWN_REACH = 1.5
-_CAUTION = 0.3
+# How far the limit moves toward people's own reach, from beyond it and from short of it.
+_CAUTION, _LENIENCE = 0.35, 0.05
 _BOLD_SPREAD, _BOLD_REACH = 0.35, 1.6
 _UNMEASURED_GROWTH = 0.3
 
@@ -138,11 +137,16 @@ class Identifier:
             bold = self._limit(share, _BOLD_SPREAD) if is_household else None
             self._limits[rate] = self._limit(share), bold
         limit, bold = self._limits[rate]
-        allowed, reach = limit.at(noise), _OWN_REACH * noise.clip(0)
+        allowed = limit.at(noise).clip(1e-30)
         if self.noise.single <= 0:
             return allowed
-        # Where people's own queries fall well within the limit, a stricter one costs no names.
-        allowed = np.minimum(allowed, allowed ** (1 - _CAUTION) * reach**_CAUTION)
+        # Beyond people's own reach, a stricter limit costs few names. Short of it, every name is
+        # lost quickly, and the prediction bound errs on the strict side.
+        reach = (self.calibration.own_reach if self.calibration else USUAL_REACH) * noise
+        lenience = _LENIENCE if self._rests_on_held_out_people else 0.0
+        allowed = allowed * (reach.clip(0) / allowed) ** np.where(
+            allowed > reach, _CAUTION, lenience
+        )
         if bold is None:
             return allowed
         # A few people's prediction bound is wide, and may shut them out though no one is near.
