@@ -12,7 +12,8 @@ from simid_jax.cli.flags import Flags, run
 from simid_jax.errors import InputError
 from simid_jax.options import DataOptions, Options, option
 from simid_jax.report.plots import figure
-from simid_jax.runs.sources import prepare
+from simid_jax.runs.sources import choose_source
+from simid_jax.runs.sources.wi_per81 import WiPer81
 from simid_jax.signal.outliers import RULES, remove_outliers
 
 
@@ -62,7 +63,7 @@ def main(arguments: list[str]) -> None:
     flags.parse(arguments)
     options = flags(Analysis)
     data = DataOptions(dataset="wi_per81", source=options.source, data_dir=options.data_dir)
-    captures, table = prepare(data).captures()
+    captures, table = WiPer81(choose_source(data)[0].options).builder.captures()
     raw = {
         (int(p), c): np.abs(csi.astype(complex))
         for p, c, csi in zip(table.person, table.scene, captures, strict=True)

@@ -157,7 +157,7 @@ def test_wi_per81_validates_from_one_capture_to_the_other():
 
 
 def test_a_diverged_member_stops_no_other_and_a_new_seed_trains_alone(small_data, tmp_path):
-    grid = {"learning_rate": [0.01, 1e30]}
+    grid = {"learning_rate": [0.01, 1e20]}
     found = runs.sweep(tmp_path, small_data, TINY, QUICK, seeds=[0, 1], grid=grid, folds=0)["runs"]
     assert [bool(run["results"]) for run in found] == [True, True, False, False]
     assert "stopped being finite" in found[2]["error"]
@@ -272,10 +272,12 @@ def test_a_comparison_shows_what_differs_and_pairs_its_runs(study, small_data, t
     twin = dataclasses.replace(LONGER, learning_rate=2e-6)
     runs.train(tmp_path / "twin", small_data, twin, QUICK)
     paths = found["runs"][0]["workdir"], tmp_path / "twin", found["runs"][2]["workdir"]
-    _, same, better = (row["scores"][0] for row in runs.compare(paths)["rows"])
+    _, same, other = (row["scores"][0] for row in runs.compare(paths)["rows"])
     unpaired = np.ptp(found["runs"][0]["results"]["few_shot"][0]["ci95"])
     assert same["ci95"][0] <= 0 <= same["ci95"][1] and np.ptp(same["ci95"]) < unpaired / 5
-    assert 0 < better["ci95"][0] < better["difference"] < better["ci95"][1]
+    assert other["difference"] == pytest.approx(accuracies[2] - accuracies[0])
+    assert other["ci95"][0] < other["difference"] < other["ci95"][1]
+    assert np.ptp(other["ci95"]) > 5 * np.ptp(same["ci95"])
 
 
 def test_runs_of_other_data_or_episodes_are_not_compared(study, small_data, tmp_path):

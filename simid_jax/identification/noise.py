@@ -109,5 +109,6 @@ class Residuals(NamedTuple):
 
     def excess(self, residual: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """How much noisier each point is than `noise` expects. Junk earns only a bounded credit."""
-        ratio = residual / (self.floor + self.share * noise + 1e-30)
-        return self.share * noise * (ratio.clip(max=_LARGEST_NOISE_RATIO) - 1)
+        expected = self.floor + self.share * noise.clip(0) + 1e-30
+        ratio = np.minimum(residual.clip(0), _LARGEST_NOISE_RATIO * expected) / expected
+        return self.share * noise * (ratio - 1)

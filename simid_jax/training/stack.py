@@ -94,7 +94,7 @@ class Stack:
     def states(self) -> list[State]:
         """Each run's state, on every host."""
         whole = devices.to_host(jax.tree.map(devices.gather, self._states))
-        return [jax.tree.map(lambda leaf, at=at: leaf[at], whole) for at in range(self._runs)]
+        return [jax.tree.map(lambda leaf, at=at: leaf[at, ...], whole) for at in range(self._runs)]
 
     def _most_on_a_device(self, runs: int, data_bytes: int) -> int:
         """A CPU's cores are kept busy by one run, and its stacked convolutions are slower."""
