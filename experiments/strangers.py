@@ -3,7 +3,8 @@
 python experiments/strangers.py --dataset=simulated --workdir=runs/strangers --seeds=0,1,2
 
 Random halves of the test people are enrolled, and the rest are strangers. For simulated data these
-are 24 new people with 38 long takes each. `--unbalanced` leaves one training person 2 takes an action.
+are 24 new people for each seed, with 38 long takes each.
+`--unbalanced` leaves one training person 2 takes an action.
 """
 
 import dataclasses
@@ -60,10 +61,10 @@ class Remembering(TrainedModel):
         return (self._known[one.name] for one in recordings)
 
 
-def test_captures(data: runs.Data) -> tuple[list[Capture], Table]:
+def test_captures(data: runs.Data, seed: int) -> tuple[list[Capture], Table]:
     if data.source.simulated:
         simulator = Simulator(length=10 * Simulator.length)
-        labels = list(itertools.product(range(101, 125), range(1, 39)))
+        labels = list(itertools.product(range(101 + 24 * seed, 125 + 24 * seed), range(1, 39)))
         csi = [simulator.recording(1, person, 1, take) for person, take in labels]
         return [Capture(one, "array") for one in csi], Table.of([person for person, _ in labels])
     table = data.split.test[np.unique(data.split.test.row, return_index=True)[1]]
@@ -153,14 +154,17 @@ def main(arguments: list[str]) -> None:
     rows: list[Sequence[object]] = [
         ("Recordings", "Windows", "Strangers accepted", "Named", "At a test-set threshold", "Ratio")
     ]
-    captures, table = test_captures(data)
+    tests = [test_captures(data, one["seed"]) for one in seeds]
     for count, windows in itertools.product(RECORDINGS, WINDOWS):
-        found = [rates(model, captures, table, count, windows, own.trials) for model in models]
+        found = [
+            rates(model, *test, count, windows, own.trials)
+            for model, test in zip(models, tests, strict=True)
+        ]
         if found[0]:
             accepted, named, best = np.transpose(np.array(found))
             shares = map(mean_and_spread, (accepted, named, best))
             rows.append((count, windows, *shares, f"{named.mean() / best.mean():.2f}"))
-    tested = "24 new SIMULATED people" if source.simulated else script.tested_on(seeds)
+    tested = "24 new SIMULATED people a seed" if source.simulated else script.tested_on(seeds)
     script.publish("strangers", f"Percent, on {tested}.", rows)
 
 
