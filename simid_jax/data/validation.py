@@ -45,7 +45,7 @@ def validation_split(split: Split, fold: int, folds: int) -> Split:
         raise InputError(f"the training side's {what} make {most} folds at most, not {folds}")
     if not columns:
         train = train.without_roles()
-        held = take_folds(train, folds) == fold - 1
+        held = _take_folds(train, folds) == fold - 1
         description = f"validation: part {fold} of {folds} of the training takes"
         return Split(train[~held], train.with_roles(~held, held), None, description, False)
     masks, parts = [], []
@@ -72,7 +72,7 @@ def _held_out_columns(split: Split) -> list[str]:
     return columns
 
 
-def take_folds(table: Table, folds: int) -> np.ndarray:
+def _take_folds(table: Table, folds: int) -> np.ndarray:
     """A fold for each recording, of each person's takes that follow one another."""
     cells = table.cells()
     rank = np.argsort(np.argsort(number(cells, table.take, table.origin), kind="stable"))

@@ -9,7 +9,15 @@ from jaxtyping import Int
 
 from simid_jax.data.table import number
 from simid_jax.identification.evidence import Embedded, Space, energy, person_means
-from simid_jax.identification.impostors import Limit, Pairs, Points, Tail, mean_noise
+from simid_jax.identification.impostors import (
+    Limit,
+    Pairs,
+    Points,
+    Tail,
+    mean_noise,
+    mean_of_the_others,
+    own_distances,
+)
 from simid_jax.identification.noise import (
     Noise,
     Residuals,
@@ -27,7 +35,7 @@ _TAIL_FIELDS = [field.name for field in dataclasses.fields(Tail)]
 
 
 class Fold(NamedTuple):
-    """Recordings that a model was not fitted to, in that model's space."""
+    """Recordings in the space of a model, which should not have learned their people."""
 
     space: Space
     subspace: Subspace | None
@@ -156,14 +164,9 @@ def _points(group: _Group, points: np.ndarray, noise: np.ndarray, residuals: Res
 def _own_distances(group: _Group, noise: Noise, residuals: Residuals) -> np.ndarray:
     """From a window to the mean of its person's other recordings, over the noise of the two."""
     (whole, person), single = group.whole, group.single.evidence
-    others = (np.bincount(person)[person] - 1).clip(1)
-    sums = person_means(whole.points, person)[person] * (others + 1)[:, None]
-    rest = _points(
-        group, (sums - whole.points) / others[:, None], noise.of(whole) / others, residuals
-    )
+    rest = _points(group, *mean_of_the_others(whole.points, noise.of(whole), person), residuals)
     own = _points(group, single.points, noise.of(single), residuals)
-    distance = energy(own.points - rest.points) - own.excess - rest.excess
-    return (distance / (own.noise + rest.noise + 1e-30))[np.bincount(person)[person] > 1]
+    return own_distances(own, rest)[np.bincount(person)[person] > 1]
 
 
 def _pairs(group: _Group, noise: Noise, residuals: Residuals, most: int) -> list[Pairs]:

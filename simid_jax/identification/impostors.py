@@ -43,6 +43,23 @@ def mean_noise(noise: np.ndarray, person: Int[np.ndarray, " recordings"]) -> np.
     return person_means(noise, person) / np.bincount(person)
 
 
+def mean_of_the_others(
+    points: np.ndarray, noise: np.ndarray, person: Int[np.ndarray, " recordings"]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each recording, the mean of its person's other recordings, and the noise of that mean."""
+    counts = np.bincount(person)[person].astype(points.dtype)
+    others = (counts - 1).clip(1)
+    sums = person_means(points, person)[person] * counts[:, None]
+    noises = person_means(noise, person)[person] * counts
+    return (sums - points) / others[:, None], (noises - noise) / others**2
+
+
+def own_distances(own: Points, rest: Points) -> Float[np.ndarray, " recordings"]:
+    """From each recording to the mean of its person's others, over the noise of the two."""
+    distance = energy(own.points - rest.points) - own.excess - rest.excess
+    return distance / (own.noise + rest.noise + 1e-30)
+
+
 class Pairs(NamedTuple):
     """For pairs of different people: their distance, and the noise that is part of it."""
 

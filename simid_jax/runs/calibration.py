@@ -11,7 +11,6 @@ from etils import epath
 from simid_jax import devices
 from simid_jax.data.protocols import fit_for_episodes, people_folds
 from simid_jax.data.table import Table, number
-from simid_jax.data.validation import take_folds
 from simid_jax.deploy.model import TrainedModel
 from simid_jax.errors import InputError
 from simid_jax.evaluation.embedding import Embedder, check_finite
@@ -20,7 +19,6 @@ from simid_jax.identification.calibration import Fold
 from simid_jax.identification.evidence import mean_embeddings, person_means
 from simid_jax.identification.noise import Subspace
 from simid_jax.methods import Method
-from simid_jax.models.encoders.base import trait
 from simid_jax.options import DataOptions, RuntimeOptions
 from simid_jax.runs.data import Data
 from simid_jax.runs.opening import open_for_run
@@ -31,7 +29,6 @@ from simid_jax.storage import RunFolder
 
 _FEWEST_PEOPLE_IN_A_FOLD = 4
 _USUAL_FOLDS = 2
-_WINDOWS_THAT_CANNOT_BE_OVERFITTED = 800
 _MOST_RECORDINGS = 4096
 
 _log = logging.getLogger(__name__)
@@ -86,18 +83,14 @@ def calibrations(
     Tasks with the same folds train them together. A task that failed keeps its error.
     """
     found: list[Any] = [model if isinstance(model, InputError) else None for model in models]
-    alike: dict[tuple[int, str | None, bool], list[int]] = {}
+    alike: dict[tuple[int, str | None], list[int]] = {}
     for index, task in enumerate(tasks):
         if (count := task.recipe.calibration_folds) and not found[index]:
-            key = count, task.recipe.init_from, _may_overfit(task, recordings)
-            alike.setdefault(key, []).append(index)
-    for (count, _, overfits), indices in alike.items():
+            alike.setdefault((count, task.recipe.init_from), []).append(index)
+    for (count, _), indices in alike.items():
         folds = _people_folds(recordings.table, count, tasks[indices[0]].parent)
-        if of_takes := not folds:
-            _log.info(
-                "The threshold for strangers comes from the training people, leaving each out."
-            )
-            folds = _take_folds(recordings.table) if overfits else []
+        if not folds:
+            _log.info("The threshold for strangers will come from the enrolled people.")
         by_fold = []
         for held_out in folds:
             learning = recordings.where(~held_out)
@@ -106,7 +99,7 @@ def calibrations(
         for place, index in enumerate(indices):
             fold_models = [trained[place] for trained in by_fold]
             try:
-                found[index] = _measured(models[index], fold_models, folds, recordings, of_takes)
+                found[index] = _measured(models[index], fold_models, folds, recordings)
             except InputError as error:
                 found[index] = error
     return found
@@ -121,22 +114,7 @@ def _people_folds(table: Table, folds: int, parent: Parent | None) -> list[np.nd
         return []
     fold_of = np.full(len(table), -1)
     fold_of[new] = people_folds(table[new], folds)
-    return _if_usable(table, [fold_of == fold for fold in range(folds)])
-
-
-def _may_overfit(task: Task, recordings: Recordings) -> bool:
-    """Closed-form parts that were fitted to many recordings treat new ones much the same."""
-    is_learned = trait(task.config.encoder.kind, "wholly_learned")
-    return is_learned or len(recordings.signals) < _WINDOWS_THAT_CANNOT_BE_OVERFITTED
-
-
-def _take_folds(table: Table) -> list[np.ndarray]:
-    """Masks of each person's earlier and later takes, if each half can train a model."""
-    later = take_folds(table, 2) == 1
-    return _if_usable(table, [~later, later])
-
-
-def _if_usable(table: Table, masks: list[np.ndarray]) -> list[np.ndarray]:
+    masks = [fold_of == fold for fold in range(folds)]
     try:
         for mask in masks:
             fit_for_episodes(table[mask], "", quiet=True)
@@ -162,7 +140,6 @@ def _measured(
     models: Sequence[Method | InputError],
     folds: Sequence[np.ndarray],
     recordings: Recordings,
-    of_takes: bool,
 ) -> Calibration:
     """From each fold's model, or without folds from the final one's own recordings."""
     sample = _sample(recordings.table)
@@ -181,13 +158,10 @@ def _measured(
     for model, mask in zip(models, folds, strict=True):
         own_space, own = embedded(model)
         held_out = np.isin(captures.table.origin, recordings.table.origin[mask[sample]])
-        if of_takes:
-            measured.append(_fold(own_space, None, own, held_out))
-            continue
         subspace = Subspace.of([_cell_means(own_space, own, ~held_out)])
         measured.append(_fold(own_space, subspace, own, held_out))
         parts.append(_cell_means(space, captures, ~held_out))
-    return Calibration.of(measured, Subspace.of(parts) if parts else None)
+    return Calibration.of(measured, Subspace.of(parts))
 
 
 def _sample(table: Table) -> np.ndarray:
