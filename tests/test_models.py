@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -6,9 +7,11 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from simid_jax import devices
 from simid_jax.catalogue import SCORERS, SERIES_ENCODERS, build, model_config
 from simid_jax.methods import Shapes, weights_of
 from simid_jax.models import Decimated, ReleasedSim, Sim, TwoStream, TwoStreamConfig, configure
+from simid_jax.models.layers import winograd
 from simid_jax.models.layers.convolution import convolve
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
@@ -18,7 +21,7 @@ from simid_jax.models.layers.statistics import (
     principal_axes,
     whitened_mean,
 )
-from simid_jax.signal import lowpass
+from simid_jax.signal import kept_samples, lowpass
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
 
@@ -85,6 +88,8 @@ def test_wi_per81_parameter_counts(encoder, count):
         ((3, 8, 11, 6), (3, 3, 6, 4), 2),
         ((3, 8, 11, 6), (5, 5, 1, 6), 1),
         ((3, 8, 11, 6), (3, 3, 1, 6), 2),
+        ((4, 9, 6, 6), (5, 5, 1, 6), 2),
+        ((4, 9, 6), (5, 1, 6), 2),
     ],
 )
 def test_each_platforms_convolution_is_the_plain_one(platform, shape, kernel, stride):
@@ -96,15 +101,68 @@ def test_each_platforms_convolution_is_the_plain_one(platform, shape, kernel, st
     )
 
 
-@pytest.mark.parametrize(("size", "stride"), [(3, 2), (2, 2), (4, 4)])
-def test_max_pool_is_reduce_window(size, stride):
+def on_cpu_and_plain(stride):
+    return (functools.partial(convolve, stride=stride, platform=name) for name in ("cpu", None))
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"),
+    [
+        ((7, 601, 96), (3, 96, 100), 1),  # No count of parts divides this batch.
+        ((3, 126, 100), (5, 100, 96), 1),
+        ((3, 99, 100), (7, 100, 96), 2),
+        ((3, 104, 100), (7, 100, 96), 2),
+        ((3, 10, 11, 96), (3, 3, 96, 32), 1),
+        ((3, 8, 11, 32), (3, 3, 32, 96), 1),
+    ],
+)
+def test_winograds_convolution_is_the_plain_one(shape, kernel, stride):
+    x, kernel = random(*shape), random(*kernel)
+    assert winograd.pays(x, kernel, stride)
+    assert_same_function(*on_cpu_and_plain(stride), x, kernel)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride"), [((3, 90, 96), (3, 96, 96), 1), ((2, 6, 7, 4), (3, 3, 1, 4), 2)]
+)
+def test_a_cpus_convolution_serves_stacked_runs_on_several_devices(shape, kernel, stride):
+    def on_every_device(function):
+        shares = devices.divided().spec
+        return jax.shard_map(
+            jax.vmap(function), mesh=devices.mesh(), in_specs=shares, out_specs=shares
+        )
+
+    runs, (ours, plain) = 2 * jax.device_count(), on_cpu_and_plain(stride)
+    arguments = random(runs, *shape), random(runs, *kernel)
+    assert_same_function(on_every_device(ours), jax.vmap(plain), *arguments)
+
+
+def test_a_recording_of_nans_leaves_the_others_of_its_batch_alone():
+    x = random(2, 6, 7, 4)
+    x[0] = np.nan
+    assert np.isfinite(convolve(x, random(3, 3, 1, 4), 1, "cpu")[1]).all()
+
+
+@pytest.mark.parametrize("length", [1000, 262])
+def test_a_cpus_banded_stem_is_the_dense_one(length):
+    def stem(platform):
+        return lambda kept, kernel: Decimated(kept, length, 8).convolve(kernel, 2, platform)
+
+    kept = random(2, len(kept_samples(length, 8)), 5)
+    assert_same_function(stem("cpu"), stem(None), kept, random(7, 5, 4))
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "platform"), [(3, 2, None), (3, 2, "cpu"), (2, 2, None), (4, 4, None)]
+)
+def test_max_pool_is_reduce_window(size, stride, platform):
     def plain(x):
         padding = [(0, 0), *[(size % 2, size % 2)] * 2, (0, 0)]
         return jax.lax.reduce_window(
             x, -np.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), padding
         )
 
-    assert_same_function(lambda x: max_pool(x, size, stride), plain, random(2, 9, 12, 3))
+    assert_same_function(lambda x: max_pool(x, size, stride, platform), plain, random(2, 9, 12, 3))
 
 
 def test_batch_norm_and_its_gradient():

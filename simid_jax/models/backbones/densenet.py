@@ -37,6 +37,13 @@ class _NormConv(nnx.Module):
         return self.conv(jax.nn.relu(self.norm(x)))
 
 
+class _Transition(_NormConv):
+    """Pooling commutes with a convolution of one tap, which has less to do if it comes second."""
+
+    def __call__(self, x: Array) -> Array:
+        return self.conv(average_pool(jax.nn.relu(self.norm(x)), 2))
+
+
 class _DenseLayer(nnx.Module):
     def __init__(self, inputs: int, axes: int, config: DenseNetConfig, rngs: nnx.Rngs) -> None:
         self.bottleneck = _NormConv(inputs, config.bottleneck, (1,) * axes, rngs)
@@ -52,12 +59,12 @@ class DenseNetTrunk(nnx.Module):
     def __init__(self, channels: int, axes: int, config: DenseNetConfig, *, rngs: nnx.Rngs) -> None:
         width = config.stem_width
         stem = Conv(channels, width, (7,) * axes, 2, init=kaiming_fan_in, rngs=rngs)
-        self.stem = ConvNorm(stem, BatchNorm(width), jax.nn.relu)
+        self.stem = ConvNorm(stem, BatchNorm(width))
         self.blocks: nnx.List[nnx.List[_DenseLayer]] = nnx.List()
-        self.transitions: nnx.List[_NormConv] = nnx.List()
+        self.transitions: nnx.List[_Transition] = nnx.List()
         for index, layers in enumerate(config.layers_per_block):
             if index:
-                self.transitions.append(_NormConv(width, width // 2, (1,) * axes, rngs))
+                self.transitions.append(_Transition(width, width // 2, (1,) * axes, rngs))
                 width //= 2
             self.blocks.append(
                 nnx.List(
@@ -72,10 +79,11 @@ class DenseNetTrunk(nnx.Module):
         self.features = width
 
     def __call__(self, x: Array | Decimated, key: PRNGKeyArray | None = None) -> Array:
-        y = max_pool(self.stem(x), 3, 2)
+        # ReLU and pooling commute, and this order is less work.
+        y = jax.nn.relu(max_pool(self.stem(x), 3, 2, self.stem.conv.platform))
         for index, block in enumerate(self.blocks):
             if index:
-                y = average_pool(self.transitions[index - 1](y), 2)
+                y = self.transitions[index - 1](y)
             for layer in block:
                 y = layer(y)
         return self.norm(y)

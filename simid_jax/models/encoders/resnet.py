@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.models.bounds import bounded
 from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.layers.arrays import unfused
 from simid_jax.models.layers.basic import Conv, ConvNorm, Dense, SqueezeExcite, global_mean
 from simid_jax.models.layers.decimated import Decimated
 from simid_jax.models.layers.normalisation import BatchNorm, InstanceNorm, RunningNorm
@@ -99,4 +100,5 @@ class ResNet(Encoder):
     def __call__(
         self, x: Float[Array, "batch time channels"] | Decimated, key: PRNGKeyArray | None = None
     ) -> Float[Array, "batch features"]:
-        return global_mean(self.feature_map(x))
+        # A CPU would fuse the last gate into the mean, which is several times slower.
+        return global_mean(unfused(self.feature_map(x), self.stem.conv.platform))

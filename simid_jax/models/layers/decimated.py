@@ -12,10 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from simid_jax.models.layers.arrays import count_parts
 from simid_jax.models.layers.convolution import convolve
 
 _POINTS = 6
 _FOLDED_TAPS = 5
+_ROWS_IN_A_BAND = 64
 
 
 def _lagrange_matrix(knots: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -34,6 +36,18 @@ def _lagrange_matrix(knots: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def _along_time(matrix: np.ndarray, x: Array) -> Array:
     # A batched product leaves its result channels-last, so nothing is transposed afterwards.
     return jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (x.shape[0], *matrix.shape)) @ x
+
+
+def _along_time_in_bands(matrix: np.ndarray, x: Array) -> Array:
+    """`_along_time` without the zeros that lie far from the matrix's diagonal."""
+    rows, count = len(matrix), count_parts(len(matrix), _ROWS_IN_A_BAND)
+    bands = np.split(np.pad(matrix, [(0, -rows % count), (0, 0)]), count)
+    used = [np.flatnonzero(band.any(0)) for band in bands]
+    width = max(np.ptp(columns) + 1 for columns in used if len(columns))
+    starts = [columns.min(initial=matrix.shape[1] - width) for columns in used]
+    narrow = np.stack([band[:, at : at + width] for band, at in zip(bands, starts, strict=True)])
+    seen = jnp.stack([x[:, at : at + width] for at in starts], axis=1)
+    return _along_time(narrow, seen).reshape(len(x), -1, x.shape[-1])[:, :rows]
 
 
 @functools.partial(
@@ -77,6 +91,11 @@ class Decimated:
 
         between = _lagrange_matrix(times, centres) * ~near_end[:, None]
         spread = np.hstack([between, np.arange(len(centres))[:, None] == np.flatnonzero(near_end)])
+        if platform == "cpu":  # In the order of time, the matrix is banded.
+            early, inner = np.sum(centres < times[0]), len(knots)
+            order = np.r_[inner : inner + early, :inner, inner + early : spread.shape[1]]
+            values = jnp.concatenate([at_ends[:, :early], at_knots, at_ends[:, early:]], axis=1)
+            return _along_time_in_bands(spread[:, order], values)
         return _along_time(spread, jnp.concatenate([at_knots, at_ends], axis=1))
 
     def _interpolation(self, times: np.ndarray) -> np.ndarray:

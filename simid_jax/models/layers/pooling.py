@@ -8,13 +8,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from simid_jax.models.layers.convolution import pad_axis
+from simid_jax.models.layers.arrays import pad_axis, unfused
 
 
-def max_pool(x: Float[Array, "batch *space channels"], size: int, stride: int) -> Array:
+def max_pool(
+    x: Float[Array, "batch *space channels"], size: int, stride: int, platform: str | None = None
+) -> Array:
     """Odd sizes are padded by `size // 2`. Of equal values, the first gets the gradient."""
     for axis in reversed(range(1, x.ndim - 1)):
-        x = _max_along(x, axis, size, stride)
+        # Fused with a dense block's gradient, this one is not vectorised.
+        x = unfused(_max_along(x, axis, size, stride), platform)
     return x
 
 
