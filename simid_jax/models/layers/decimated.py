@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from simid_jax.models.layers.arrays import count_parts
+from simid_jax.models.layers.arrays import count_parts, unfused
 from simid_jax.models.layers.convolution import convolve
 
 _POINTS = 6
@@ -95,7 +95,7 @@ class Decimated:
             early, inner = np.sum(centres < times[0]), len(knots)
             order = np.r_[inner : inner + early, :inner, inner + early : spread.shape[1]]
             values = jnp.concatenate([at_ends[:, :early], at_knots, at_ends[:, early:]], axis=1)
-            return _along_time_in_bands(spread[:, order], values)
+            return _along_time_in_bands(spread[:, order], unfused(values, platform))
         return _along_time(spread, jnp.concatenate([at_knots, at_ends], axis=1))
 
     def _interpolation(self, times: np.ndarray) -> np.ndarray:

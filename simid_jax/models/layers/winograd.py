@@ -15,7 +15,8 @@ from jaxtyping import Array, Float
 
 from simid_jax.models.layers.arrays import map_in_parts, pad_axis, sum_in_parts
 
-_TILE = 4
+# Outputs in a tile, by the taps. For three taps, longer tiles lose as much in transforms as they gain.
+_TILES = {3: 4, 4: 5, 5: 4}
 _WINDOWS = {((3,), 1), ((5,), 1), ((7,), 2), ((3, 3), 1)}
 _FEWEST_CHANNELS, _FEWEST_POSITIONS, _FEWEST_ROWS = 96, 16, 256
 # Small and reciprocal values round least. Infinity is always the last point.
@@ -23,8 +24,9 @@ _POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
 
 
 class _Transforms(NamedTuple):
-    """Each has a row for every point."""
+    """Each matrix has a row for every point."""
 
+    tile: int
     inputs: np.ndarray
     kernel: np.ndarray
     outputs: np.ndarray
@@ -32,7 +34,8 @@ class _Transforms(NamedTuple):
 
 @functools.cache
 def _transforms(taps: int) -> _Transforms:
-    points = _TILE + taps - 1
+    tile = _TILES[taps]
+    points = tile + taps - 1
 
     def evaluation(terms: int) -> np.ndarray:
         finite = np.vander(_POINTS[: points - 1], terms, increasing=True)
@@ -41,8 +44,8 @@ def _transforms(taps: int) -> _Transforms:
     # Rows of whole numbers and halves are exact in float32, so the kernel takes their scale.
     interpolation = np.linalg.inv(evaluation(points)).T
     leading = np.append(interpolation[:-1, -2], 1)[:, None]
-    matrices = (interpolation / leading).round(9), evaluation(taps) * leading, evaluation(_TILE)
-    return _Transforms(*(matrix.astype(np.float32) for matrix in matrices))
+    matrices = (interpolation / leading).round(9), evaluation(taps) * leading, evaluation(tile)
+    return _Transforms(tile, *(matrix.astype(np.float32) for matrix in matrices))
 
 
 def pays(x: Array, kernel: Array, stride: int) -> bool:
@@ -70,12 +73,15 @@ def convolve(
     else:
         kernel = _unfolded_kernel(kernel, stride)
     transforms = _transforms(len(kernel))
+    tile = transforms.tile
     weights = jnp.tensordot(transforms.kernel, kernel, 1)
 
     def of_part(x: Array) -> Array:
-        x = _padded(x, len(kernel), stride)
-        products = _at_points(transforms.inputs, x if narrows else _unfolded(x, stride)) @ weights
-        products = products.reshape(len(weights), len(x), -(-length // _TILE), 1, -1)
+        x = _padded(x, tile, len(kernel), stride)
+        products = (
+            _at_points(transforms.inputs, x if narrows else _unfolded(x, stride), tile) @ weights
+        )
+        products = products.reshape(len(weights), len(x), -(-length // tile), 1, -1)
         terms = (row[:, None] * products[at] for at, row in enumerate(transforms.outputs))
         y = functools.reduce(jnp.add, terms).reshape(len(x), -1, *x.shape[2:-1], kernel.shape[-1])
         return _columns_added(y[:, :length]) if narrows else y[:, :length]
@@ -89,27 +95,30 @@ def kernel_gradient(x: Array, kernel: Array, stride: int, grad: Array) -> Array:
         return jnp.flip(kernel_gradient(grad, kernel.mT, 1, x), (0, 1)).mT
     unfolded, fold = jax.vjp(lambda kernel: _unfolded_kernel(kernel, stride), kernel)
     transforms = _transforms(len(unfolded))
+    tile = transforms.tile
 
     def of_part(x: Array, grad: Array) -> Array:
-        values = _at_points(transforms.inputs, _unfolded(_padded(x, len(unfolded), stride), stride))
-        return values.mT @ _at_points(transforms.outputs, _padded(grad, 1, 1))
+        x = _unfolded(_padded(x, tile, len(unfolded), stride), stride)
+        values = _at_points(transforms.inputs, x, tile)
+        slopes = _at_points(transforms.outputs, _padded(grad, tile, 1, 1), tile)
+        return values.mT @ slopes
 
     return fold(jnp.tensordot(transforms.kernel.T, sum_in_parts(of_part, x, grad), 1))[0]
 
 
-def _padded(x: Array, taps: int, stride: int) -> Array:
-    """To whole tiles, and one more if windows reach beyond their own. `taps` counts strides."""
-    tile, before = _TILE * stride, taps // 2 * stride
-    tiles = -(-x.shape[1] // tile) + (taps > 1)
-    return pad_axis(x, 1, before, tiles * tile - before - x.shape[1])
+def _padded(x: Array, tile: int, taps: int, stride: int) -> Array:
+    """To whole tiles, and one more if windows reach beyond their own. Both sizes count strides."""
+    span, before = tile * stride, taps // 2 * stride
+    tiles = -(-x.shape[1] // span) + (taps > 1)
+    return pad_axis(x, 1, before, tiles * span - before - x.shape[1])
 
 
-def _at_points(matrix: np.ndarray, x: Array) -> Float[Array, "points rows channels"]:
+def _at_points(matrix: np.ndarray, x: Array, tile: int) -> Float[Array, "points rows channels"]:
     """`matrix` times what each tile sees of a padded `x`."""
     points, width = matrix.shape
-    blocks = x.reshape(1, len(x), x.shape[1] // _TILE, _TILE, -1)
-    tiles = blocks.shape[2] - (width > _TILE)
-    seen = (blocks[:, :, at // _TILE : at // _TILE + tiles, at % _TILE] for at in range(width))
+    blocks = x.reshape(1, len(x), x.shape[1] // tile, tile, -1)
+    tiles = blocks.shape[2] - (width > tile)
+    seen = (blocks[:, :, at // tile : at // tile + tiles, at % tile] for at in range(width))
     terms = (matrix[:, at, None, None, None] * values for at, values in enumerate(seen))
     return functools.reduce(jnp.add, terms).reshape(points, -1, x.shape[-1])
 
