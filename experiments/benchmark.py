@@ -1,6 +1,8 @@
 """Times simid-jax beside PyTorch on whatever device is here, and writes a table and JSON.
 
 python experiments/benchmark.py --out=runs/benchmark
+
+On Linux, GLIBC_TUNABLES=glibc.malloc.hugetlb=1 spares both sides most of their page faults.
 """
 
 import dataclasses
@@ -20,9 +22,10 @@ SLOW_PARTS = ("one_eighth", "whole_run", "backbones", "scaling")
 class Benchmark(Options):
     out: str = option("The folder for benchmark.md and benchmark.json.", "runs/benchmark")
     parts: tuple[str, ...] | None = option(
-        f"Default: {','.join(PARTS)}. Also {','.join(SLOW_PARTS)}; backbones needs torchvision."
+        f"Default: {','.join(PARTS)}. Also {','.join(SLOW_PARTS)}."
     )
     backbones: tuple[str, ...] | None = option("Which backbones to time. Default: all.")
+    torch_compile: bool = option("Try torch.compile too, which takes minutes on a CPU.", True)
 
 
 def main(arguments: list[str]) -> None:
@@ -35,9 +38,10 @@ def main(arguments: list[str]) -> None:
     import torch
     from benchmarks import preparation, scaling, testing, training, wi_per81
     from benchmarks.sheet import Sheet
+    from benchmarks.torch_backbones import BACKBONES
 
     torch.backends.cudnn.benchmark = True
-    names = wi_per81.TORCHVISION_NAMES
+    names = BACKBONES
     backbones = tuple(one_of("--backbones", name, names) for name in options.backbones or names)
     functions = {
         "preparation": preparation.preparation,
@@ -52,7 +56,7 @@ def main(arguments: list[str]) -> None:
         "d2t": wi_per81.d2t_test,
         "backbones": lambda sheet: wi_per81.backbone_steps(sheet, backbones),
     }
-    out, sheet = Path(options.out), Sheet()
+    out, sheet = Path(options.out), Sheet(options.torch_compile)
     out.mkdir(parents=True, exist_ok=True)
     for part in parts:
         functions[part](sheet)

@@ -1,4 +1,4 @@
-"""Large evaluations and wide inputs. Each case runs once in a fresh process, with its compiling.
+"""Large evaluations and wide inputs. Each case runs once in a fresh process, cold unless it says.
 
 Peak memory is that of the whole process on the host, with JAX and the inputs.
 """
@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -15,12 +16,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from benchmarks.models import as_trained, untrained
+from simid_jax import Gallery
 from simid_jax.catalogue import build
 from simid_jax.data.table import GALLERY, PROBE, Table
 from simid_jax.evaluation import evaluate_few_shot, evaluate_retrieval
 from simid_jax.evaluation.few_shot import DEFAULT_SHOTS
+from simid_jax.inputs.preprocessing import XRF55
 from simid_jax.methods import weights_of
-from simid_jax.options import TrainOptions
+from simid_jax.options import CaptureOptions, TrainOptions
 from simid_jax.training import Trainer, fit_to_data, plan_training
 from simid_jax.training.trainer import fit_statistics
 
@@ -84,6 +88,30 @@ def _training(channels: int, people: int = 10, takes: int = 12, length: int = 64
     return work
 
 
+def _identification(people: int, files: int) -> Work:
+    module, folder = untrained("two_stream", full_rate=False), tempfile.TemporaryDirectory()
+    gallery = Gallery(as_trained(module), Path(folder.name, "gallery"))
+    embeddings, _ = _clusters(people, 1, module.features)
+    gallery.enroll_embeddings({str(name): row[None] for name, row in enumerate(embeddings)})
+    paths = [Path(folder.name, f"{index}.npy") for index in range(files)]
+    for index, path in enumerate(paths):
+        np.save(path, 20 + np.random.default_rng(index).random((XRF55.channels, XRF55.length)))
+    reading = CaptureOptions(sample_rate=XRF55.sample_rate)
+    identify = partial(gallery.identify, paths, reading, closed_set=True)
+    started = time.perf_counter()
+    identify()
+    cold_seconds = time.perf_counter() - started
+
+    def work() -> str:
+        with folder:
+            started = time.perf_counter()
+            identify()
+            each = (time.perf_counter() - started) / files
+        return f"warm, {1e3 * each:.1f} ms a file; the first batch took {cold_seconds:.1f} s"
+
+    return work
+
+
 _CASES: dict[str, Callable[[], Work]] = {
     "Retrieval, 30,000 embeddings": partial(_retrieval, 5000, 3, 3),
     "Retrieval, 200,000 embeddings": partial(_retrieval, 5000, 1, 39),
@@ -93,20 +121,20 @@ _CASES: dict[str, Callable[[], Work]] = {
     "20,000 test people, 5 ways": partial(_few_shot, 20_000, 2, 5),
     "Training on 120 recordings of 1,000 channels": partial(_training, 1000),
     "Training on 120 recordings of 4,000 channels": partial(_training, 4000),
+    "Identifying 64 files among 100,000 people": partial(_identification, 100_000, 64),
 }
 
 
 def scaling(sheet: "Sheet") -> None:
     """Adds each case's time and peak memory to the sheet."""
-    from benchmarks.sheet import (
-        Measurement,
-    )  # It loads PyTorch, which a case's memory must not hold.
+    # It loads PyTorch, which a case's memory must not hold.
+    from benchmarks.sheet import Measurement
 
     for case in _CASES:
         command = [sys.executable, "-m", __name__, case]
         output = subprocess.check_output(command, cwd=Path(__file__).parents[1])
         remark, seconds, peak_bytes = json.loads(output)
-        sheet.add(Measurement(case, f"Ours, cold: {remark}", seconds, 0, 0, peak_bytes))
+        sheet.add(Measurement(case, f"Ours: {remark}", seconds, 0, 0, peak_bytes))
 
 
 def _run_case(case: str) -> None:

@@ -3,6 +3,8 @@
 import dataclasses
 import gc
 import logging
+import math
+import os
 import re
 import statistics
 import time
@@ -18,7 +20,7 @@ from simid_jax import devices
 from simid_jax.report.tables import markdown
 
 TORCH_DEVICE = torch.device("cuda" if jax.default_backend() == "gpu" else "cpu")
-_SECONDS_PER_CASE, _FEWEST_CALLS = 1.5, 2
+_SECONDS_PER_CASE, _FEWEST_CALLS = 1.5, 3
 _STATUS = Path("/proc/self/status")
 
 _log = logging.getLogger("__main__")
@@ -33,10 +35,12 @@ class Measurement:
     spread: float
     """The range of the calls, over their median."""
     compile_seconds: float
-    """What the warm-up calls took beyond warm calls."""
+    """What the first call took beyond a warm one."""
     peak_bytes: int | None
     """Beyond what was held before the first call."""
     share_of_matrix_rate: float | None = None
+    dropped: bool = False
+    """Whether it was given up after its first call, whose time it then has."""
 
 
 def _timed(call: Callable[[], Any]) -> float:
@@ -71,7 +75,10 @@ def _matrix_rate(dtype: str) -> float:
 
 
 class Sheet:
-    def __init__(self) -> None:
+    """Every measurement of one run, and the ratios between them."""
+
+    def __init__(self, compiles_torch: bool = True) -> None:
+        self.compiles_torch = compiles_torch
         self.matrix_rates = {dtype: _matrix_rate(dtype) for dtype in ("float32", "bfloat16")}
         self.measurements: list[Measurement] = []
         self.ratios: list[dict[str, Any]] = []
@@ -83,12 +90,18 @@ class Sheet:
         call: Callable[[], Any],
         units: float = 1,
         flops: float | None = None,
-        warm_ups: int = 1,
+        patience: float = math.inf,
     ) -> Measurement:
-        """`call` does `units` of work, each of `flops` operations in the type that `side` names."""
+        """`call` does `units` of work, each of `flops` operations in the type that `side` names.
+
+        It is dropped if its first call takes over `patience` seconds.
+        """
         gc.collect()
         peak = _watch_memory()
-        warming = sum(_timed(call) for _ in range(warm_ups))
+        warming = _timed(call)
+        if warming > patience:
+            side = f"{side}, dropped after one call"
+            return self.add(Measurement(work, side, warming / units, 0, 0, peak(), dropped=True))
         times: list[float] = []
         while len(times) < _FEWEST_CALLS or sum(times) < _SECONDS_PER_CASE / (
             1 if devices.on_cpu() else 4
@@ -97,7 +110,7 @@ class Sheet:
         median = statistics.median(times)
         rate = self.matrix_rates["bfloat16" if "bfloat16" in side else "float32"]
         share = flops and flops * units / median / rate
-        spread, compiling = (max(times) - min(times)) / median, max(0, warming - warm_ups * median)
+        spread, compiling = (max(times) - min(times)) / median, max(0, warming - median)
         return self.add(Measurement(work, side, median / units, spread, compiling, peak(), share))
 
     def add(self, measurement: Measurement) -> Measurement:
@@ -116,6 +129,8 @@ class Sheet:
         return {
             "device": jax.devices()[0].device_kind,
             "devices": jax.device_count(),
+            "torch_compile": self.compiles_torch,
+            "glibc_tunables": os.environ.get("GLIBC_TUNABLES", ""),
             "torch_device": str(TORCH_DEVICE),
             "versions": {"jax": jax.__version__, "torch": str(torch.__version__)},
             "matrix_flops_per_second": self.matrix_rates,
@@ -148,9 +163,10 @@ class Sheet:
         for ratio in self.ratios:
             speedup = f"{ratio['speedup']:,.{2 if ratio['speedup'] < 10 else 0}f}x"
             row = [ratio["work"], ratio["ours"], ratio["theirs"], speedup]
-            (other if ratio["difference"] else same).append(
-                row + [ratio["difference"]] * bool(ratio["difference"])
-            )
+            if ratio["difference"]:
+                other.append([*row, ratio["difference"]])
+            else:
+                same.append(row)
         rates = ", ".join(
             f"{rate / 1e9:,.0f} GFLOP/s in {d}" for d, rate in self.matrix_rates.items()
         )

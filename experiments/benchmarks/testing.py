@@ -3,22 +3,22 @@
 import functools
 import random
 import tempfile
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from simid_jax.deploy.run_folder import RunConfig, Trained
 
+from benchmarks.models import as_trained, untrained
 from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
-from benchmarks.torch_simid import SimID, autocast, tune
+from benchmarks.torch_simid import SimID
 from benchmarks.training import TAKES, amplitudes
+from benchmarks.tuning import Variant, tune
 from simid_jax import Gallery, devices
-from simid_jax.catalogue import build, model_config
 from simid_jax.data import Table
-from simid_jax.deploy.model import TrainedModel
 from simid_jax.evaluation import Embedder, classify, evaluate_few_shot
 from simid_jax.evaluation.few_shot import DEFAULT_SHOTS
 from simid_jax.inputs.preprocessing import XRF55
-from simid_jax.methods import Method, Shapes, weights_of
+from simid_jax.options import CaptureOptions
 
 WAYS, ACTIONS, FEATURES, EPISODES = 10, 48, 512, 5000
 _ENROLLED = 1000
@@ -29,12 +29,6 @@ def _test_table() -> Table:
     """The test side of the CP split: 9,600 recordings."""
     action, person, _ = np.indices((ACTIONS, WAYS, TAKES)).reshape(3, -1)
     return Table.of(person, action=action)
-
-
-def _model(encoder: str, full_rate: bool = True) -> Method:
-    length = XRF55.length if full_rate else None
-    shapes = Shapes(XRF55.channels, full_length=length, step=XRF55.step)
-    return build(model_config("prototypical", encoder, "l2", shapes=shapes))
 
 
 def _published_episode(sheet: Sheet, work: str, shots: int) -> Measurement:
@@ -55,32 +49,33 @@ def embedding(sheet: Sheet) -> None:
     work, size = "Embedding one recording", 16 if devices.on_cpu() else 128
     full = amplitudes(8 * size)
 
-    def theirs(side: str, dtype: str, flat: bool, compiled: bool) -> Measurement:
+    def theirs(variant: Variant) -> Callable[[], torch.Tensor]:
+        flat = variant.channels_last
         model, data = SimID(XRF55.channels, flat).eval(), torch.from_numpy(full)
         batches = (data if flat else data.transpose(1, 2).contiguous()).split(size)
-        embed = torch.compile(model.embed, dynamic=False) if compiled else model.embed
+        embed = variant.compile(model.embed)
 
         def embed_all() -> torch.Tensor:
-            with torch.no_grad(), autocast(dtype):
+            with torch.no_grad(), variant.autocast():
                 return torch.cat([embed(batch.to(TORCH_DEVICE)) for batch in batches]).cpu()
 
-        return sheet.measure(work, side, embed_all, len(full))
+        return embed_all
 
-    best = tune(theirs)
+    best = tune(sheet, work, theirs, units=len(full))
     eighth = np.ascontiguousarray(full[:, : XRF55.shape[0]])
     for side, model, signals, difference in (
-        ("Plain stem", _model("se_resnet10"), full, ""),
-        ("Recipe paper", _model("se_resnet10"), eighth, "our stem works at 1/8 rate"),
+        ("Plain stem", untrained("se_resnet10"), full, ""),
+        ("Recipe paper", untrained("se_resnet10"), eighth, "our stem works at 1/8 rate"),
         (
             "Recipe fast",
-            _model("two_stream", full_rate=False),
+            untrained("two_stream", full_rate=False),
             eighth,
             "another encoder at 1/8 rate",
         ),
     ):
         call = functools.partial(Embedder(model), signals)
         ours = sheet.measure(work, f"{side}, float32", call, len(signals))
-        sheet.compare(best["tuned" if difference else "best float32"], ours, difference)
+        best.compare(sheet, ours, difference)
 
 
 def episodes(sheet: Sheet) -> None:
@@ -89,11 +84,8 @@ def episodes(sheet: Sheet) -> None:
     embeddings = np.random.default_rng(0).standard_normal((len(table), FEATURES), np.float32)
     budget = 2**22 if devices.on_cpu() else 2**27
 
-    def theirs(
-        work: str, shots: int, side: str, dtype: str, _: bool, compiled: bool
-    ) -> Measurement:
-        stored = torch.from_numpy(embeddings).to(TORCH_DEVICE, getattr(torch, dtype))
-        size = (2**11 if devices.on_cpu() else 2**18) // shots
+    def theirs(shots: int, size: int, variant: Variant) -> Callable[[], int]:
+        stored = torch.from_numpy(embeddings).to(TORCH_DEVICE, getattr(torch, variant.dtype))
         ways, each = (
             torch.arange(WAYS, device=TORCH_DEVICE),
             torch.arange(size, device=TORCH_DEVICE),
@@ -102,7 +94,7 @@ def episodes(sheet: Sheet) -> None:
         def score(support: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
             return (stored[support].mean(2) - stored[query][:, None]).square().sum(2).argmin(1)
 
-        predict = torch.compile(score, dynamic=False) if compiled else score
+        predict = variant.compile(score)
 
         def batch() -> torch.Tensor:
             action = torch.randint(ACTIONS, (size, 1), device=TORCH_DEVICE)
@@ -118,16 +110,18 @@ def episodes(sheet: Sheet) -> None:
                 predict(first[..., None] + take, first[each, label] + other % TAKES) == label
             ).sum()
 
-        return sheet.measure(work, side, lambda: int(sum(batch() for _ in range(8))), 8 * size)
+        return lambda: int(sum(batch() for _ in range(8)))
 
     for shots in (1, 10):
         work, count = f"Episode on stored embeddings, {shots}-shot", budget // shots
-        best = tune(functools.partial(theirs, work, shots), layouts=(False,))
+        size = (2**11 if devices.on_cpu() else 2**18) // shots
+        prepare = functools.partial(theirs, shots, size)
+        tuned = tune(sheet, work, prepare, units=8 * size, layouts=(False,))
         call = functools.partial(
             evaluate_few_shot, embeddings, table, shots=[shots], episodes=count
         )
         ours = sheet.measure(work, "Ours, float32", call, count)
-        sheet.compare(best["tuned"], ours, "we look distances up in a table")
+        sheet.compare(tuned.best, ours, "we look distances up in a table")
 
 
 def table_row(sheet: Sheet) -> None:
@@ -142,8 +136,8 @@ def table_row(sheet: Sheet) -> None:
         return evaluate_few_shot(embedder(signals), table, shots=DEFAULT_SHOTS, episodes=EPISODES)
 
     for side, model in (
-        ("Recipe paper", _model("se_resnet10")),
-        ("Recipe fast", _model("two_stream", False)),
+        ("Recipe paper", untrained("se_resnet10")),
+        ("Recipe fast", untrained("two_stream", False)),
     ):
         ours = sheet.measure(work, side, functools.partial(row, Embedder(model)))
         sheet.compare(published, ours, "we embed each recording once")
@@ -159,22 +153,22 @@ def prediction(sheet: Sheet) -> None:
         return classify(embeddings[WAYS:], embeddings[:WAYS, None])
 
     for encoder in _SIMID_ENCODERS:
-        call = functools.partial(predict, Embedder(_model(encoder)))
+        call = functools.partial(predict, Embedder(untrained(encoder)))
         ours = sheet.measure(work, f"{encoder}, support embedded too", call)
         if encoder == "se_resnet10":
             sheet.compare(published, ours)
 
+    reading = CaptureOptions(sample_rate=XRF55.sample_rate)
     raw = np.random.default_rng(0).random((XRF55.length, XRF55.channels))
     for side, module in (
-        ("Recipe paper", _model("se_resnet10")),
-        ("Recipe fast", _model("two_stream", False)),
+        ("Recipe paper", untrained("se_resnet10")),
+        ("Recipe fast", untrained("two_stream", False)),
     ):
-        model = TrainedModel(RunConfig(module.config, XRF55), Trained(weights_of(module)))
         with tempfile.TemporaryDirectory() as directory:
-            gallery = Gallery(model, f"{directory}/gallery")
+            gallery = Gallery(as_trained(module), f"{directory}/gallery")
             people = np.random.default_rng(0).random((_ENROLLED, 1, module.features))
             gallery.enroll_embeddings({str(name): rows for name, rows in enumerate(people)})
-            identify = functools.partial(gallery.identify, [raw], closed_set=True)
+            identify = functools.partial(gallery.identify, [raw], reading, closed_set=True)
             ours = sheet.measure(
                 "One identification, 1,000 people, filter included", side, identify
             )

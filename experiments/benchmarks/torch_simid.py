@@ -1,13 +1,10 @@
 """SimID's network in PyTorch: the opponent in the benchmark."""
 
-from collections.abc import Callable
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.sheet import TORCH_DEVICE, Measurement, fastest
+from benchmarks.sheet import TORCH_DEVICE
 
 _WIDTHS = (128, 128, 256, 512)
 
@@ -72,54 +69,3 @@ class SimID(nn.Module):
 
     def loss(self, x: Tensor, labels: Tensor, ways: int, shots: int) -> Tensor:
         return functional.cross_entropy(self(x, ways, shots).float(), labels)
-
-
-def autocast(dtype: str) -> torch.autocast:
-    return torch.autocast(
-        TORCH_DEVICE.type, torch.bfloat16, dtype == "bfloat16", cache_enabled=False
-    )
-
-
-def as_cuda_graph(call: Callable[[], Any]) -> Callable[[], Any]:
-    """Records `call` on first use and replays it afterwards, which removes the launch overhead."""
-    graphs: list[torch.cuda.CUDAGraph] = []
-
-    def replay() -> None:
-        if not graphs:
-            with torch.cuda.stream(torch.cuda.Stream()):
-                for _ in range(3):
-                    call()
-            torch.cuda.synchronize()
-            graphs.append(torch.cuda.CUDAGraph())
-            with torch.cuda.graph(graphs[0]):
-                call()
-        graphs[0].replay()
-
-    return replay
-
-
-def tune(
-    measure: Callable[[str, str, bool, bool], Measurement],
-    layouts: tuple[bool, ...] = (False, True),
-) -> dict[str, Measurement]:
-    """Tries both types and layouts eagerly, then compiles the best. Gives `float32` and `tuned`.
-
-    `measure` takes the side's name, the type, whether the layout is flat, and whether to compile.
-    """
-
-    def attempt(dtype: str, flat: bool, compiled: bool) -> Measurement:
-        name = f"PyTorch {dtype}" + ", channels last" * flat + ", compiled" * compiled
-        return measure(name, dtype, flat, compiled)
-
-    eager = {
-        (d, flat): attempt(d, flat, False) for d in ("float32", "bfloat16") for flat in layouts
-    }
-    dtype, flat = min(eager, key=lambda choice: eager[choice].seconds)
-    # Compiled code gains most from channels last, even where eager code is bound by its launches.
-    compiled = attempt(dtype, layouts[-1] if TORCH_DEVICE.type == "cuda" else flat, True)
-    return {
-        "float32": eager["float32", False],
-        "best float32": fastest([m for (d, _), m in eager.items() if d == "float32"]),
-        "eager": eager[dtype, flat],
-        "tuned": fastest([eager[dtype, flat], compiled]),
-    }

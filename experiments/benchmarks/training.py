@@ -6,11 +6,13 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import jax
 import numpy as np
 import torch
 
-from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet, fastest
-from benchmarks.torch_simid import SimID, as_cuda_graph, autocast, tune
+from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
+from benchmarks.torch_simid import SimID
+from benchmarks.tuning import Tuned, Variant, tune
 from simid_jax import devices, runs
 from simid_jax.catalogue import build
 from simid_jax.data import Split, Table
@@ -46,12 +48,15 @@ def _ours(
     options: TrainOptions,
     folded: bool = False,
 ) -> Measurement:
-    plan = plan_training(options, {"recipe": {"sampling.ways": None, "full_rate": folded}})
+    sizes = {"sampling.ways": None, "sampling.shots": SHOTS, "sampling.queries": QUERIES}
+    plan = plan_training(options, {"recipe": {**sizes, "full_rate": folded}})
     table = Table.of(np.arange(WAYS).repeat(TAKES))
     config, recipe = fit_to_data(
         plan, table, signals.shape[1:], full_length=XRF55.length, step=XRF55.step
     )
     trainer = Trainer(build(config, recipe), recipe, signals, table)
+    batch = jax.eval_shape(trainer.step.sample, np.int32(0), np.int32(0))
+    assert len(batch.rows) == WAYS * SHOTS + QUERIES, "both sides must embed as many recordings"
     plain = recipe.name == "paper" and not folded
     flops = _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length if plain else None
     steps = (5 if signals.shape[1] == XRF55.length or folded else 20) if devices.on_cpu() else 200
@@ -79,21 +84,19 @@ def _as_published(sheet: Sheet, work: str, signals: np.ndarray) -> Measurement:
     return sheet.measure(work, "PyTorch as published", step, flops=_FULL_RATE_FLOPS)
 
 
-def _on_device(
-    sheet: Sheet, work: str, signals: np.ndarray, side: str, dtype: str, flat: bool, compiled: bool
-) -> Measurement:
+def _on_device(signals: np.ndarray, variant: Variant) -> Callable[[], None]:
     """Data on the device in the type that it computes in, and a fused optimiser."""
-    data = torch.from_numpy(signals).to(TORCH_DEVICE, getattr(torch, dtype))
-    data = data if flat else data.transpose(1, 2).contiguous()
-    model, graphed = SimID(XRF55.channels, flat), compiled and TORCH_DEVICE.type == "cuda"
-    optimiser = torch.optim.Adam(model.parameters(), fused=True, capturable=graphed)
+    data = torch.from_numpy(signals).to(TORCH_DEVICE, getattr(torch, variant.dtype))
+    data = data if variant.channels_last else data.transpose(1, 2).contiguous()
+    model = SimID(XRF55.channels, variant.channels_last)
+    optimiser = variant.adam(model)
     first = TAKES * torch.arange(WAYS, device=TORCH_DEVICE)[:, None]
 
     def loss_of(rows: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        with autocast(dtype):
+        with variant.autocast():
             return model.loss(data[rows], labels, WAYS, SHOTS)
 
-    objective = torch.compile(loss_of, dynamic=False) if compiled else loss_of
+    objective = variant.compile(loss_of)
 
     def step() -> None:
         rows = first + torch.rand(WAYS, TAKES, device=TORCH_DEVICE).argsort(1)
@@ -103,17 +106,12 @@ def _on_device(
         objective(torch.cat([rows[:, :SHOTS].flatten(), queries]), queries // TAKES).backward()
         optimiser.step()
 
-    steps, flops = 1 if devices.on_cpu() else 20, _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length
+    return step
 
-    def measure(side: str, one: Callable[[], object]) -> Measurement:
-        return sheet.measure(work, side, lambda: [one() for _ in range(steps)], steps, flops)
 
-    launched = measure(side, step)
-    return (
-        fastest([launched, measure(f"{side}, CUDA graph", as_cuda_graph(step))])
-        if graphed
-        else launched
-    )
+def _theirs(sheet: Sheet, work: str, signals: np.ndarray) -> Tuned:
+    flops = _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length
+    return tune(sheet, work, functools.partial(_on_device, signals), flops=flops, is_step=True)
 
 
 def training_step(sheet: Sheet) -> None:
@@ -122,40 +120,30 @@ def training_step(sheet: Sheet) -> None:
 
     work = "Training step"
     published = _as_published(sheet, work, full)
-    theirs = tune(functools.partial(_on_device, sheet, work, full))
+    theirs = _theirs(sheet, work, full)
     plain = _ours(sheet, work, "Plain stem", full, _PAPER)
     folded = _ours(sheet, work, "Recipe paper", eighth, _PAPER, folded=True)
-    _compare_same_network(sheet, theirs, plain)
-    _compare_same_network(sheet, theirs, folded, "our stem works at 1/8 rate")
+    theirs.compare(sheet, plain)
+    theirs.compare(sheet, folded, "our stem works at 1/8 rate")
     sheet.compare(published, folded, "our stem works at 1/8 rate")
     fast = _ours(sheet, work, "Recipe fast", eighth, TrainOptions())
-    for other in (published, theirs["float32"], theirs["tuned"]):
-        sheet.compare(other, fast, "a smaller network at 1/8 rate")
+    theirs.compare(sheet, fast, "a smaller network at 1/8 rate")
+    sheet.compare(published, fast, "a smaller network at 1/8 rate")
 
 
 def step_at_one_eighth(sheet: Sheet) -> None:
     work, eighth = "Training step at 1/8 rate", amplitudes(WAYS * TAKES, XRF55.shape[0])
-    theirs = tune(functools.partial(_on_device, sheet, work, eighth))
-    _compare_same_network(sheet, theirs, _ours(sheet, work, "SE-ResNet10", eighth, _PAPER))
-
-
-def _compare_same_network(
-    sheet: Sheet, theirs: dict[str, Measurement], ours: Measurement, difference: str = ""
-) -> None:
-    names = ("float32", "best float32", "tuned") if "float32" in ours.side else ("eager", "tuned")
-    for other in {theirs[name].side: theirs[name] for name in names}.values():
-        other_type = ("bfloat16" in other.side) != ("bfloat16" in ours.side)
-        notes = [difference, "one side multiplies in bfloat16" if other_type else ""]
-        sheet.compare(other, ours, "; ".join(filter(None, notes)))
+    theirs = _theirs(sheet, work, eighth)
+    theirs.compare(sheet, _ours(sheet, work, "SE-ResNet10", eighth, _PAPER))
 
 
 def whole_run(sheet: Sheet) -> None:
-    """The paper's 20,000 steps through `runs.train`: compiling, checkpoints and the test included."""
+    """The paper's 20,000 steps through `runs.train`: filtering, compiling and the test included."""
     table = Table.of(
         np.arange(30).repeat(4 * TAKES), action=np.tile(np.arange(4).repeat(TAKES), 30)
     )
-    signals, trains = amplitudes(len(table), XRF55.shape[0]), table.person.astype(int) < WAYS
-    data = runs.Data(Split(table[trains], table[~trains]), signals.__getitem__, XRF55)
+    signals, trains = amplitudes(len(table)), table.person.astype(int) < WAYS
+    data = runs.Data.from_arrays(signals, Split(table[trains], table[~trains]), XRF55.sample_rate)
     with tempfile.TemporaryDirectory() as workdir:
         started = time.perf_counter()
         runs.train(workdir, data, TrainOptions(recipe="paper"))
