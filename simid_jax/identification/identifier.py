@@ -9,24 +9,27 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from simid_jax.data.table import number
-from simid_jax.identification.calibration import USUAL_REACH, Calibration
+from simid_jax.identification import limits
+from simid_jax.identification.calibration import Calibration
 from simid_jax.identification.evidence import Evidence, Space, energy, person_means
-from simid_jax.identification.impostors import Limit, Pairs, Points, Tail, mean_noise, probit
+from simid_jax.identification.impostors import (
+    Limit,
+    Pairs,
+    Points,
+    mean_noise,
+    mean_of_the_others,
+    own_distances,
+    probit,
+)
 from simid_jax.identification.noise import Noise, Residuals, Sample, passing_noises, typical
 
 FALSE_ACCEPT_RATE = 0.05
 """The default share of strangers' queries to accept."""
 
 _RECORDINGS_THAT_CALIBRATION_IS_WORTH = 20
-# By how much, as a log, distances differ between the calibration's models and place and these.
-_MISMATCH = 0.17
-_DEVIATIONS_BY_CHANCE = 2.5
-_PEOPLE_TO_OVERRULE = 6  # Fewer may all differ much by chance, so they can only tighten the limit.
+_RECORDINGS_THAT_LEARNED_ONES_ARE_WORTH = 2
 _MOST_PEOPLE_COMPARED, _MOST_RECORDINGS_COMPARED = 1024, 2048
 _SCORES_AT_ONCE = 2**24
-# How far the limit moves toward people's own reach, from beyond it and from short of it.
-_CAUTION, _LENIENCE = 0.35, 0.05
-_BOLD_SPREAD, _BOLD_REACH = 0.35, 1.6
 _UNMEASURED_GROWTH = 0.3
 
 
@@ -60,6 +63,9 @@ class Identifier:
         learned: bool = False,
     ) -> None:
         self.space, self.calibration = space, calibration
+        self._held_out = calibration if calibration and calibration.subspace else None
+        # With too few people to hold any out, the calibration saw only what the model had learned.
+        self._household = bool(calibration and not self._held_out)
         self._learned = learned or bool(enrolled.learned.any())
         self._enrolled = Sample(enrolled, person)
         self._compared = _at_most(self._enrolled)
@@ -70,7 +76,7 @@ class Identifier:
         self._centre = means.mean(0)
         self._people = self._points(means, expected)
         self._lengths = energy(self._people.points) - self._people.excess
-        self._limits: dict[float, tuple[Limit, Limit | None]] = {}
+        self._limits: dict[float, Limit] = {}
 
     @property
     def people(self) -> int:
@@ -92,11 +98,9 @@ class Identifier:
 
         It is a 90% interval for a normal quantile estimated from that many people.
         """
-        people = self.people + (self.calibration.people if self.calibration else 0)
-        if self.calibration and not self._rests_on_held_out_people:  # They are the same ones.
-            people = max(self.people, self.calibration.people)
+        people = self.people + (self._held_out.people if self._held_out else 0)
         z = float(probit(self._share(rate)))
-        reach = 1.645 * np.sqrt((1 + z**2 / 2) / people)
+        reach = 1.645 * np.sqrt((1 + z**2 / 2) / max(people, 2))
         low, high = (
             1 - (1 - statistics.NormalDist().cdf(z + side * reach)) ** self.people
             for side in (-1, 1)
@@ -132,65 +136,44 @@ class Identifier:
 
     def _allowed(self, noise: np.ndarray, rate: float) -> np.ndarray:
         if rate not in self._limits:
-            share = self._share(rate)
-            is_household = self.calibration and not self._rests_on_held_out_people
-            bold = self._limit(share, _BOLD_SPREAD) if is_household else None
-            self._limits[rate] = self._limit(share), bold
-        limit, bold = self._limits[rate]
-        allowed = limit.at(noise).clip(1e-30)
-        if self.noise.single <= 0:
-            return allowed
-        # Beyond people's own reach, a stricter limit costs few names. Short of it, every name is
-        # lost quickly, and the prediction bound errs on the strict side.
-        reach = (self.calibration.own_reach if self.calibration else USUAL_REACH) * noise
-        lenience = _LENIENCE if self._rests_on_held_out_people else 0.0
-        allowed = allowed * (reach.clip(0) / allowed) ** np.where(
-            allowed > reach, _CAUTION, lenience
+            self._limits[rate] = self._limit(self._share(rate))
+        limit = self._limits[rate].at(noise).clip(1e-30)
+        if self.noise.single <= 0 or (self._household and not self._knows_own_reach):
+            return limit
+        if self._household:
+            return limits.within_household_reach(limit, noise)
+        return limits.toward_own_reach(limit, noise, self._held_out)
+
+    def _limit(self, share: float) -> Limit:
+        pairs, people = self._own_pairs(), self._compared.people
+        if self.calibration and not len(pairs.distance):
+            return self.calibration.limit(share)
+        if self._held_out:
+            return limits.corrected(self._held_out, pairs, people, share, self._learned)
+        return limits.of_the_enrolled(
+            pairs, people, share, self._household and self._knows_own_reach
         )
-        if bold is None:
-            return allowed
-        # A few people's prediction bound is wide, and may shut them out though no one is near.
-        return np.maximum(allowed, np.minimum(bold.at(noise), _BOLD_REACH * noise))
 
     @property
-    def _rests_on_held_out_people(self) -> bool:
-        return bool(self.calibration and self.calibration.subspace)
+    def _knows_own_reach(self) -> bool:
+        """Learned recordings alone give too short a reach, which errs on the safe side."""
+        return bool(len(self._fresh_repeats) or self._compared.evidence.learned.any())
 
-    def _limit(self, share: float, usual: float | None = None) -> Limit:
-        pairs, people = self._own_pairs, self._compared.people
-        if not len(pairs.distance):
-            assert self.calibration
-            return self.calibration.limit(share, usual)
-        if not self.calibration:
-            tail = Tail.of(pairs, people)
-            return Limit(np.array([tail.predicted(share, usual)]), np.array([tail.noise]))
-        limit, spread = (
-            self.calibration.limit(share, usual),
-            self.calibration.spread(pairs.noise.mean()),
-        )
-        relative = Pairs(pairs.distance / limit.at(pairs.noise), pairs.noise)
-        shift = np.log(Tail.of(relative, people).predicted(share, usual or spread))
-        if self._learned:  # The model pushed these people apart, and will not do so for strangers.
-            shift = min(shift, 0.0)
-        ours, theirs = spread**2 / (people - 1), _MISMATCH**2 + spread**2 / self.calibration.people
-        # Beyond what chance explains, the calibration does not fit this place.
-        if shift < 0 or people >= _PEOPLE_TO_OVERRULE:
-            theirs += max(0.0, shift**2 - _DEVIATIONS_BY_CHANCE**2 * (ours + theirs))
-        factor = np.exp(shift * theirs / (ours + theirs))
-        # Pairs with little noise tell how near people are, and nothing about noisier queries.
-        change = (factor - 1) * np.minimum(limit.distances, limit.at(pairs.noise.mean()))
-        return Limit(limit.distances + change, limit.noises)
-
-    @functools.cached_property
     def _own_pairs(self) -> Pairs:
         """Each enrolled person's recordings, as a stranger's queries against everyone else."""
         evidence, person = self._compared
         expected = self._recording_noise(evidence)
         people = self._points(person_means(evidence.points, person), mean_noise(expected, person))
         differ = person[:, None] != np.arange(len(people.noise))
-        if self.calibration:
+        if self._held_out or not evidence.learned.all():
             differ &= ~evidence.learned[:, None]
         return Pairs.between(self._points(evidence.points, expected), people, differ)
+
+    @functools.cached_property
+    def _fresh_repeats(self) -> np.ndarray:
+        """The recordings that the model was not fitted to, and whose person has another."""
+        evidence, person = self._compared
+        return np.flatnonzero(~evidence.learned & (np.bincount(person)[person] > 1))
 
     @functools.cached_property
     def _prototypes(self) -> np.ndarray:
@@ -203,21 +186,33 @@ class Identifier:
         return Points(points - self._centre, noise.astype(np.float32), excess.astype(np.float32))
 
     def _measured_noise(self) -> Noise:
-        evidence = self._compared.evidence
-        sample = self._compared
-        if self.calibration and evidence.learned.any():
-            if evidence.learned.all():
-                return self.calibration.noise
-            evidence = evidence[~evidence.learned]
-            sample = Sample(evidence, number(sample.person[~sample.evidence.learned]))
-        repeats, passing = sample.single_window_noises(), typical(passing_noises(evidence))
+        evidence, person = self._compared
+        fresh = evidence[~evidence.learned]
+        passing = typical(passing_noises(fresh))
         if not self.calibration:
-            return Noise(typical(repeats) or passing or 0.0, passing)
-        single, calibrated_passing = self.calibration.noise
-        if (measured := typical(repeats)) and evidence.windows.all():
-            spare = len(evidence) - sample.people
-            single += (measured - single) * spare / (spare + _RECORDINGS_THAT_CALIBRATION_IS_WORTH)
-        return Noise(single, calibrated_passing if passing is None else passing)
+            return Noise(typical(self._compared.single_window_noises()) or passing or 0.0, passing)
+        single, usual_passing = self.calibration.noise
+        if self._household:
+            factor = self._noise_of_new_over_learned(self.calibration.noise)
+            return Noise(factor * single, passing or (usual_passing and factor * usual_passing))
+        if len(fresh) and fresh.windows.all():
+            sample = Sample(fresh, number(person[~evidence.learned]))
+            spare, measured = len(fresh) - sample.people, typical(sample.single_window_noises())
+            trust = spare / (spare + _RECORDINGS_THAT_CALIBRATION_IS_WORTH)
+            single += trust * ((measured or single) - single)
+        return Noise(single, passing or usual_passing)
+
+    def _noise_of_new_over_learned(self, of_learned: Noise) -> float:
+        """A model of few recordings makes those look several times quieter than any others."""
+        if not (count := len(self._fresh_repeats)):
+            return 1.0
+        evidence, person = self._compared
+        noise, none = of_learned.of(evidence), np.zeros(len(evidence))
+        rest = Points(*mean_of_the_others(evidence.points, noise, person), none)
+        ratios = own_distances(Points(evidence.points, noise, none), rest)[self._fresh_repeats]
+        return float(
+            np.median(ratios) ** (count / (count + _RECORDINGS_THAT_LEARNED_ONES_ARE_WORTH))
+        )
 
     def _measured_residuals(self, means: np.ndarray, noise: np.ndarray) -> Residuals:
         """A new room or day moves everyone off the subspace, and that is not noise."""
@@ -243,7 +238,7 @@ class Identifier:
         return float(np.clip(noise or 0.0, 0, self.noise.single))
 
     def _query_noise(self, queries: Evidence) -> np.ndarray:
-        if self.calibration:
+        if self._held_out:
             return self.noise.of(queries)
         if self.noise.single <= 0:  # Nothing tells the noise, apart from what a query averaged out.
             return -queries.scatter

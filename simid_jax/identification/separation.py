@@ -79,5 +79,10 @@ def separation(
     if named < _USELESS_BELOW or not beats_chance:
         return Separation("useless", told_apart, named, chance, fitted, people)
     return Separation(
-        "weak" if named < _WEAK_BELOW else "good", told_apart, named, chance, fitted, people
+        "weak" if named < _WEAK_BELOW or fitted else "good",
+        told_apart,
+        named,
+        chance,
+        fitted,
+        people,
     )

@@ -54,7 +54,9 @@ def verdict(check: Separation) -> str:
         f"person (chance {percent(check.chance)}%), and {percent(check.named)}% are named."
     )
     if check.fitted:
-        figures += " The model was trained on these recordings, so new ones will fare worse."
+        figures += (
+            " The model was trained on all of these, so new ones will fare worse: enrol some."
+        )
     opening = {
         "good": "People are told apart well, in recordings like these.",
         "weak": "This gallery is weak: more or longer recordings would help.",

@@ -1,0 +1,61 @@
+"""The longest distance at which a query is taken for an enrolled person.
+
+Its constants were chosen on training people of three real data sets, and on simulated people.
+"""
+
+import numpy as np
+
+from simid_jax.identification.calibration import USUAL_REACH, Calibration
+from simid_jax.identification.impostors import Limit, Pairs, Tail
+
+# By how much, as a log, distances differ between the calibration's models and place and these.
+_MISMATCH = 0.17
+_DEVIATIONS_BY_CHANCE = 2.5
+_PEOPLE_TO_OVERRULE = 6  # Fewer may all differ much by chance, so they can only tighten the limit.
+# How far the limit moves toward people's own reach, from beyond it and from short of it.
+_CAUTION, _LENIENCE = 0.35, 0.05
+_HOUSEHOLD_SPREAD, _HOUSEHOLD_REACH = 0.25, 1.6
+
+
+def corrected(
+    calibration: Calibration, pairs: Pairs, people: int, share: float, learned: bool
+) -> Limit:
+    """The calibration's limit, moved toward that of the enrolled people as far as they are surer."""
+    limit, spread = calibration.limit(share), calibration.spread(pairs.noise.mean())
+    relative = Pairs(pairs.distance / limit.at(pairs.noise), pairs.noise)
+    shift = np.log(Tail.of(relative, people).predicted(share, spread))
+    if learned:  # The model pushed these people apart, and will not do so for strangers.
+        shift = min(shift, 0.0)
+    ours, theirs = spread**2 / (people - 1), _MISMATCH**2 + spread**2 / calibration.people
+    if shift < 0 or people >= _PEOPLE_TO_OVERRULE:
+        # Beyond what chance explains, the calibration does not fit this place.
+        theirs += max(0.0, shift**2 - _DEVIATIONS_BY_CHANCE**2 * (ours + theirs))
+    factor = np.exp(shift * theirs / (ours + theirs))
+    # Pairs with little noise tell how near people are, and nothing about noisier queries.
+    change = (factor - 1) * np.minimum(limit.distances, limit.at(pairs.noise.mean()))
+    return Limit(limit.distances + change, limit.noises)
+
+
+def of_the_enrolled(pairs: Pairs, people: int, share: float, is_bounded: bool) -> Limit:
+    """From the enrolled people alone. It is less wary if `within_household_reach` will bound it."""
+    tail = Tail.of(pairs, people)
+    distance = tail.predicted(share, _HOUSEHOLD_SPREAD if is_bounded else None)
+    return Limit(np.array([distance]), np.array([tail.noise]))
+
+
+def toward_own_reach(
+    limit: np.ndarray, noise: np.ndarray, calibration: Calibration | None
+) -> np.ndarray:
+    """Beyond the reach of people's own queries, a stricter limit costs few names.
+
+    Short of it names are lost quickly, and a calibration's prediction bound errs on the strict side.
+    """
+    reach = (calibration.own_reach if calibration else USUAL_REACH) * noise.clip(0)
+    pull = np.where(limit > reach, _CAUTION, _LENIENCE if calibration else 0.0)
+    return limit * (reach / limit) ** pull
+
+
+def within_household_reach(limit: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """A few people may all be far apart by chance, which says nothing of the nearest stranger."""
+    noise = noise.clip(0)
+    return np.minimum(np.minimum(limit, np.sqrt(limit * noise)), _HOUSEHOLD_REACH * noise)
