@@ -26,7 +26,7 @@ def cells(seeds: Seeds, name: str) -> list[str]:
 def main(arguments: list[str]) -> None:
     fixed = "recipe", "method", "encoder", "scorer", "calibration_folds"
     script = Script(__doc__, arguments, without=fixed)
-    shared = {"method": ["prototypical"], "calibration_folds": [0]}
+    shared: Grid = {"method": ["prototypical"], "calibration_folds": [0]}
     found = script.sweep([{**grid, **shared} for grid in INGREDIENTS.values()])
     first = found[0][:1]
     rows = [

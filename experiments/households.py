@@ -9,6 +9,7 @@ take of the others, are queries. With everyone as a member, it also scores a tim
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from simid_jax.cli.flags import Flags, run
 from simid_jax.cli.options import LabelledFolder, Run, required
 from simid_jax.data import labelling
 from simid_jax.data.table import canonical, natural_order
+from simid_jax.inputs import Recording
 from simid_jax.options import CaptureOptions, DataOptions, Options, TrainOptions, option
 from simid_jax.report.tables import markdown, mean_and_spread, percent, write_csv
 
@@ -59,27 +61,46 @@ def enrolled(takes: Takes, flags: Flags, place: Path) -> Gallery:
     return gallery
 
 
-def named(gallery: Gallery, files: list[Path]) -> np.ndarray:
+def joined(gallery: Gallery, files: list[Path]) -> list[np.ndarray]:
+    """Long captures, each of five takes in a row."""
+    csi = [gallery.model.pipeline.read(file).csi for file in files]
+    return [np.concatenate(csi[start : start + 5]) for start in range(0, len(csi) - 4, 5)]
+
+
+def shares(gallery: Gallery, takes: Takes, is_long: bool) -> list[float]:
+    """Of the members' queries that are named rightly, and of the strangers' that are accepted."""
+    members, right, accepted = gallery.people(), [], []
+    for person, own in takes.items():
+        files = own[len(own) // 2 :] if person in members else own
+        names = named(gallery, joined(gallery, files) if is_long else files)
+        if person in members:
+            right.append(np.mean(names == person))
+        else:
+            accepted.append(np.mean(names != ""))
+    return [float(np.mean(right)), float(np.mean(accepted))]
+
+
+def named(gallery: Gallery, files: Sequence[Recording]) -> np.ndarray:
     return np.array([answer.person or "" for answer in gallery.identify(files)])
 
 
 def timeline_share(gallery: Gallery, takes: Takes) -> float:
     """Everyone's later takes in turn, each turn cut short at random so that no window lines up."""
-    random, shares = np.random.default_rng(0), []
+    random, found = np.random.default_rng(0), []
     for _ in range(10):
         order, turns = random.permutation(list(takes)), []
         for own in (takes[person] for person in order):
             csi = [gallery.model.pipeline.read(file).csi for file in own[len(own) // 2 :]]
             turns.append(np.concatenate(csi)[random.integers(len(csi[0])) :])
         truth = order.repeat(list(map(len, turns)))
-        seconds = np.arange(len(truth)) / gallery.model.preprocessing.sample_rate
-        (answer,) = gallery.identify(np.concatenate(turns), timeline=True)
+        seconds = np.arange(len(truth)) / (gallery.model.preprocessing.sample_rate or 1)
+        (answer,) = gallery.identify([np.concatenate(turns)], timeline=True)
         right = sum(
             ((start <= seconds) & (seconds < end) & (truth == person)).sum()
             for start, end, person, _ in answer.timeline or []
         )
-        shares.append(right / len(truth))
-    return float(np.mean(shares))
+        found.append(right / len(truth))
+    return float(np.mean(found))
 
 
 def main(arguments: list[str]) -> None:
@@ -92,16 +113,14 @@ def main(arguments: list[str]) -> None:
         gallery = enrolled(
             {person: takes[person] for person in members}, flags, workdir / str(index)
         )
-        own = [(named(gallery, takes[p][len(takes[p]) // 2 :]), p) for p in members]
-        strangers = [file for person in takes.keys() - members for file in takes[person]]
-        rates[", ".join(members)] = (
-            np.mean([np.mean(names == person) for names, person in own]),
-            np.mean([np.mean((names != person) & (names != "")) for names, person in own]),
-            np.mean(named(gallery, strangers) != "") if strangers else np.nan,
-        )
-    rows = [[members, *map(percent, shares)] for members, shares in rates.items()]
+        rates[", ".join(members)] = shares(gallery, takes, False) + shares(gallery, takes, True)
+    rows = [[members, *map(percent, own)] for members, own in rates.items()]
     rows.append(["Mean", *map(mean_and_spread, np.transpose(list(rates.values())))])
-    print(markdown([["Members", "Named", "Misnamed", "Strangers accepted"], *rows]))
+    print(
+        markdown(
+            [["Members", "Named", "Strangers accepted", "Named, long", "Accepted, long"], *rows]
+        )
+    )
     everyone = enrolled(takes, flags, workdir / "everyone")
     print(
         f"\nA timeline of everyone is right {percent(timeline_share(everyone, takes))}% of the time."

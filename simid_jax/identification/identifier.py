@@ -30,6 +30,7 @@ _RECORDINGS_THAT_CALIBRATION_IS_WORTH = 20
 _RECORDINGS_THAT_LEARNED_ONES_ARE_WORTH = 2
 _MOST_PEOPLE_COMPARED, _MOST_RECORDINGS_COMPARED = 1024, 2048
 _SCORES_AT_ONCE = 2**24
+_LASTING_SHARE = 0.6
 _UNMEASURED_GROWTH = 0.3
 
 
@@ -141,7 +142,10 @@ class Identifier:
         if self.noise.single <= 0 or (self._household and not self._knows_own_reach):
             return limit
         if self._household:
-            return limits.within_household_reach(limit, noise)
+            # People drift from what they enrolled, and a longer query does not average that out.
+            return limits.within_household_reach(
+                limit, np.maximum(noise, _LASTING_SHARE * self._usual_noise)
+            )
         return limits.toward_own_reach(limit, noise, self._held_out)
 
     def _limit(self, share: float) -> Limit:
@@ -153,6 +157,12 @@ class Identifier:
         return limits.of_the_enrolled(
             pairs, people, share, self._household and self._knows_own_reach
         )
+
+    @functools.cached_property
+    def _usual_noise(self) -> float:
+        """Of a query like the enrolled recordings, and of a person."""
+        recording = np.median(self._recording_noise(self._compared.evidence))
+        return float(recording + np.median(self._people.noise))
 
     @property
     def _knows_own_reach(self) -> bool:

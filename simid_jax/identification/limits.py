@@ -15,6 +15,9 @@ _PEOPLE_TO_OVERRULE = 6  # Fewer may all differ much by chance, so they can only
 # How far the limit moves toward people's own reach, from beyond it and from short of it.
 _CAUTION, _LENIENCE = 0.35, 0.05
 _HOUSEHOLD_SPREAD, _HOUSEHOLD_REACH = 0.25, 1.6
+_HOUSEHOLD_SLOPE = (
+    0.8  # The nearest pairs are the quieter ones, so the limit falls by less than the noise.
+)
 
 
 def corrected(
@@ -39,8 +42,11 @@ def corrected(
 def of_the_enrolled(pairs: Pairs, people: int, share: float, is_bounded: bool) -> Limit:
     """From the enrolled people alone. It is less wary if `within_household_reach` will bound it."""
     tail = Tail.of(pairs, people)
-    distance = tail.predicted(share, _HOUSEHOLD_SPREAD if is_bounded else None)
-    return Limit(np.array([distance]), np.array([tail.noise]))
+    if not is_bounded:
+        return Limit(np.array([tail.predicted(share)]), np.array([tail.noise]))
+    distance = tail.predicted(share, _HOUSEHOLD_SPREAD)
+    noiseless = max(0.0, distance - _HOUSEHOLD_SLOPE * tail.noise)
+    return Limit(np.array([noiseless, distance]), np.array([0.0, tail.noise]))
 
 
 def toward_own_reach(

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from simid_jax.identification.evidence import Embedded, Evidence
 from simid_jax.identification.identifier import Identifier, Verdicts
-from simid_jax.identification.segments import segments
+from simid_jax.identification.segments import changes_of_candidate, clear_changes
 
 _LARGEST_IGNORED_SHARE = 0.2
+_WINDOWS_TO_SMOOTH, _CANDIDATES = 6, 5
 
 
 class Stay(NamedTuple):
@@ -36,11 +37,10 @@ def stays(
     def verdicts(spans: Sequence[tuple[int, int]]) -> Verdicts:
         return judge(identifier.space.evidence([recording.part(*span) for span in spans]))
 
-    spans = [(0, 1)]
-    if len(recording.starts) > 1:
-        spans = segments(identifier.space.points(recording.embeddings), identifier.noise.single)
-    if len(spans) == 1 and not even_if_one:
+    cuts = _cuts(identifier, recording)
+    if not cuts and not even_if_one:
         return []
+    spans = list(itertools.pairwise([0, *cuts, len(recording.starts)]))
     joined, people = [], []
     answers = zip(verdicts(spans).named().tolist(), spans, strict=True)
     for person, run in itertools.groupby(answers, key=lambda answer: answer[0]):
@@ -49,6 +49,17 @@ def stays(
         people.append(person)
     scores = verdicts(joined).scores[:, 0].tolist()
     return [Stay(*span, *rest) for span, *rest in zip(joined, people, scores, strict=True)]
+
+
+def _cuts(identifier: Identifier, recording: Embedded) -> list[int]:
+    if (count := len(recording.starts)) < 2:
+        return []
+    windows = identifier.space.evidence([recording.part(at, at + 1) for at in range(count)])
+    cuts = set(clear_changes(windows.points, identifier.noise.single))
+    if count >= _WINDOWS_TO_SMOOTH:
+        people, scores, _ = identifier.judge(windows, None, top=_CANDIDATES)
+        cuts.update(changes_of_candidate(people, scores))
+    return sorted(cuts)
 
 
 def disagree(timeline: Sequence[Stay]) -> bool:

@@ -51,7 +51,7 @@ def figure(
     write_atomically(path, content.getvalue())
 
 
-def plot_cmc(curves: dict[str, Sequence[float]], path: epath.PathLike, title: str) -> None:
+def plot_cmc(curves: Mapping[str, Sequence[float]], path: epath.PathLike, title: str) -> None:
     """The share of probes matched by each rank."""
     with figure(path, title=title) as axes:
         for name, curve in curves.items():

@@ -51,7 +51,7 @@ def summary(study: Study) -> str:
         return [mean_and_spread(own) if own else "" for own in rates]
 
     rows = [["Setting", "Runs", "Validation", *(f"{count}-shot" for count in shots)]]
-    controls = {}
+    controls: dict[str, list[str]] = {}
     for name, seeds in by_setting.items():
         done, score = [results for results in seeds if results], ranked.get(name)
         runs = str(len(done)) if len(done) == len(seeds) else f"{len(done)} of {len(seeds)}"
@@ -94,7 +94,7 @@ def comparison_rows(comparison: Comparison) -> Rows:
     """A row for each setting and shot count, as text."""
     paths = list(comparison["rows"][0]["settings"])
     header = [*paths, "Seeds", "Shots", "Accuracy", "Static control", "Difference", "95% interval"]
-    rows = [
+    rows: list[Sequence[object]] = [
         [*map(_shown, row["settings"].values()), len(row["seeds"]), *_score_cells(score)]
         for row in comparison["rows"]
         for score in row["scores"]

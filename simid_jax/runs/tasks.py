@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 from etils import epath
@@ -39,7 +40,7 @@ class Task:
 
     def program(self) -> str:
         """Equal for tasks that one compiled program can train."""
-        numbers = dict.fromkeys(Numbers._fields, 1)
+        numbers: dict[str, Any] = dict.fromkeys(Numbers._fields, 1)
         recipe = dataclasses.replace(self.recipe, **numbers, init_from=None, calibration_folds=0)
         return json.dumps([self.config.to_json(), repr(recipe), self.validation is None])
 

@@ -71,7 +71,7 @@ class Step:
         """The same on the host, for any model of this structure. Every optimiser starts at zero."""
         weights, shapes = Snapshot.of(model), self._state_shapes.optimiser
         fresh = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return State(*devices.to_host((weights.params, weights.statistics)), fresh)
+        return State(devices.to_host(weights.params), devices.to_host(weights.statistics), fresh)
 
     @functools.cached_property
     def _state_shapes(self) -> State:
