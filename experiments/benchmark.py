@@ -10,12 +10,13 @@ import os
 from pathlib import Path
 
 from simid_jax.cli.flags import Flags, run
+from simid_jax.cli.options import required
 from simid_jax.errors import one_of
 from simid_jax.files import write_atomically, write_json
 from simid_jax.options import Options, option
 
 PARTS = ("preparation", "training", "embedding", "episodes", "table_row", "prediction", "d2t")
-SLOW_PARTS = ("one_eighth", "whole_run", "backbones", "scaling")
+SLOW_PARTS = ("one_eighth", "whole_run", "backbones", "scaling", "studies")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Benchmark(Options):
         f"Default: {','.join(PARTS)}. Also {','.join(SLOW_PARTS)}."
     )
     backbones: tuple[str, ...] | None = option("Which backbones to time. Default: all.")
+    baseline: str | None = option("For studies: a checkout of the release to compare with.")
+    rooms: str | None = option("For studies: the folder of the rooms data.")
     torch_compile: bool = option("Try torch.compile too, which takes minutes on a CPU.", True)
 
 
@@ -36,7 +39,7 @@ def main(arguments: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the device.
 
     import torch
-    from benchmarks import preparation, scaling, testing, training, wi_per81
+    from benchmarks import preparation, scaling, studies, testing, training, wi_per81
     from benchmarks.sheet import Sheet
     from benchmarks.torch_backbones import BACKBONES
 
@@ -52,6 +55,11 @@ def main(arguments: list[str]) -> None:
         "episodes": testing.episodes,
         "table_row": testing.table_row,
         "prediction": testing.prediction,
+        "studies": lambda sheet: studies.studies(
+            sheet,
+            Path(required("baseline", options.baseline)),
+            Path(options.rooms) if options.rooms else None,
+        ),
         "scaling": scaling.scaling,
         "d2t": wi_per81.d2t_test,
         "backbones": lambda sheet: wi_per81.backbone_steps(sheet, backbones),
