@@ -26,6 +26,7 @@ from simid_jax.runs.recordings import Captures, Recordings
 from simid_jax.runs.starting import Parent
 from simid_jax.runs.tasks import Task, train_tasks
 from simid_jax.storage import RunFolder
+from simid_jax.threads import one_thread
 
 _FEWEST_PEOPLE_IN_A_FOLD = 4
 _USUAL_FOLDS = 2
@@ -99,7 +100,8 @@ def calibrations(
         for place, index in enumerate(indices):
             fold_models = [trained[place] for trained in by_fold]
             try:
-                found[index] = _measured(models[index], fold_models, folds, recordings)
+                with one_thread():
+                    found[index] = _measured(models[index], fold_models, folds, recordings)
             except InputError as error:
                 found[index] = error
     return found

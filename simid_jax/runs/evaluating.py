@@ -30,6 +30,7 @@ from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.shelf import Shelf
 from simid_jax.storage.results import Results, Scores
 from simid_jax.storage.run_folder import RESULTS, RunFolder
+from simid_jax.threads import one_thread
 from simid_jax.training.log import read_history
 
 _CROSSING = ("support_scene", "query_scene", "support_action", "query_action")
@@ -177,7 +178,9 @@ def _measure(
     if data.split.ranks_probes and np.any(data.split.test.role == PROBE):
         scores["retrieval"] = evaluate_retrieval(embeddings, table, static)
     make = functools.partial(model.identifier, learned=model.knows(table.people))
-    if open_set := evaluate_open_set(model.space, make, *test.by_capture(windows)):
+    with one_thread():
+        open_set = evaluate_open_set(model.space, make, *test.by_capture(windows))
+    if open_set:
         scores["open_set"] = open_set
     return scores
 

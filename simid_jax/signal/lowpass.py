@@ -3,8 +3,9 @@
 import functools
 
 import numpy as np
-import threadpoolctl
 from jaxtyping import Float
+
+from simid_jax.threads import one_thread
 
 CUTOFF_HZ, ORDER = 2.0, 2
 PAD_SAMPLES = 8  # As released. SciPy's default of 9 moves the edges by several percent.
@@ -34,12 +35,8 @@ def lowpass(
     cutoff, length = cutoff_hz / (sample_rate / 2), signal.shape[-2]
     if length > _LONGEST_MATRIX:
         return _filter(signal, cutoff, step, order, padding)
-    # The product is small. On a busy machine, waiting for BLAS's threads makes it 50 times slower.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_thread():
         return _filter_matrix(length, cutoff, step, order, padding) @ signal
-
-
-_thread_pools = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 def _filter(signal: np.ndarray, cutoff: float, step: int, order: int, padding: int) -> np.ndarray:
