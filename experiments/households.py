@@ -30,7 +30,7 @@ Takes = dict[str, list[Path]]
 class Household(Options):
     scene: str = option("The one scene to use.", "")
     action: str = option("The one action to use.", "")
-    members: int = option("People in the household.", 3, least=2)
+    members: int = option("People in the household. 0 scores only the timeline.", 3, least=0)
 
 
 def takes_by_person(folder: LabelledFolder, chosen: Household) -> Takes:
@@ -109,18 +109,18 @@ def main(arguments: list[str]) -> None:
     devices.use_compilation_cache()
     workdir, chosen = Path(required("workdir", flags(Run).workdir)).absolute(), flags(Household)
     takes, rates = takes_by_person(flags(LabelledFolder), chosen), {}
-    for index, members in enumerate(itertools.combinations(takes, chosen.members)):
+    for index, members in enumerate(
+        itertools.combinations(takes, chosen.members) if chosen.members else ()
+    ):
         gallery = enrolled(
             {person: takes[person] for person in members}, flags, workdir / str(index)
         )
         rates[", ".join(members)] = shares(gallery, takes, False) + shares(gallery, takes, True)
-    rows = [[members, *map(percent, own)] for members, own in rates.items()]
-    rows.append(["Mean", *map(mean_and_spread, np.transpose(list(rates.values())))])
-    print(
-        markdown(
-            [["Members", "Named", "Strangers accepted", "Named, long", "Accepted, long"], *rows]
-        )
-    )
+    if rates:
+        rows = [[members, *map(percent, own)] for members, own in rates.items()]
+        rows.append(["Mean", *map(mean_and_spread, np.transpose(list(rates.values())))])
+        header = ["Members", "Named", "Strangers accepted", "Named, long", "Accepted, long"]
+        print(markdown([header, *rows]))
     everyone = enrolled(takes, flags, workdir / "everyone")
     print(
         f"\nA timeline of everyone is right {percent(timeline_share(everyone, takes))}% of the time."

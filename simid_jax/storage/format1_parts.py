@@ -39,6 +39,7 @@ _SERIES_ENCODERS: dict[str, dict[str, Any]] = {
         "widths": [64, 64, 128],
         "network_features": 128,
         "network_pooling": 1,
+        "own_room_share": 0.0,
         "covariance_static_shares": [0.0],
         "static_share": 0.3,
         "training_radius": 2.0,

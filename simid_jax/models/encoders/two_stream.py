@@ -56,6 +56,8 @@ class TwoStreamConfig:
     """The length of the network's embedding in the loss."""
     augment: bool = True
     """Whether the network trains on episodes as if in other rooms."""
+    own_room_share: float = bounded(0.5, least=0, most=1)
+    """The share of those episodes that stay as they were recorded."""
 
 
 _DEFAULT = TwoStreamConfig()
@@ -164,7 +166,8 @@ class TwoStream(Encoder):
         x = self._varying(pooled, self.config.static_share)
         x = x.astype(self.projection.compute_dtype)
         if key is not None and self.config.augment:
-            x = as_in_another_room(x, key)
+            stays = jax.random.bernoulli(jax.random.fold_in(key, 1), self.config.own_room_share)
+            x = jnp.where(stays, x, as_in_another_room(x, key))
         return self.config.training_radius * unit_length(self.projection(self.network(x)))
 
     def __call__(
