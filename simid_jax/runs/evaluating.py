@@ -164,9 +164,13 @@ def _measure(
     if method.tested_by_fine_tuning and (options.test_in_training_mode or options.ways):
         raise InputError("a classifier is tested on all people by fine-tuning, not on episodes")
     if options.test_in_training_mode:
-        if len(test.signals) > len(table):
-            raise InputError("--test_in_training_mode needs recordings of just one window each")
-        predictor = in_training_mode(method, test.signals, EpisodePool.of(table, 1))
+        counts = np.bincount(
+            test.owner
+        )  # An episode is one batch, of each recording's middle window.
+        middles = (
+            test.signals[counts.cumsum() - (counts + 1) // 2] if counts.max() > 1 else test.signals
+        )
+        predictor = in_training_mode(method, middles, EpisodePool.of(table, 1))
         return Scores(few_shot=few_shot(predictor))
     windows = model.embed(test.signals)
     embeddings = mean_embeddings(test.embedded(windows))
