@@ -1,8 +1,6 @@
 """One mesh over every device of every host, along which batches and episodes are divided."""
 
 import functools
-import os
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,39 +8,32 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from simid_jax.errors import InputError
-from simid_jax.options import ClusterOptions
+from simid_jax.files import absolute, cache_folder, is_remote
 
 AXIS = "batch"
+_WORTH_A_REQUEST_SECONDS = 0.2
 
 
-def join_cluster(options: ClusterOptions) -> None:
-    """Call before any other use of JAX. Nothing looks for a cluster unless `options` ask."""
-    by_hand = (options.coordinator, options.processes, options.process_id)
-    if any(value is not None for value in by_hand):
-        if None in by_hand:
-            raise InputError("--coordinator, --processes and --process_id go together")
-        jax.distributed.initialize(
-            *by_hand,
-            coordinator_bind_address=options.coordinator,
-            cluster_detection_method="deactivate",
-        )
-    elif options.detect_cluster:
-        jax.distributed.initialize()
+def use_compilation_cache(workdir: str | None = None) -> None:
+    """Keeps compiled programs in $JAX_COMPILATION_CACHE_DIR, or else in the user's cache.
 
-
-def use_compilation_cache() -> None:
-    """Keeps compiled programs between commands, in $JAX_COMPILATION_CACHE_DIR or the user's cache."""
+    Only process 0 writes them, so a `workdir` in a bucket takes them instead, for every host to read.
+    """
+    least_seconds = 0.0
     if not jax.config.values["jax_compilation_cache_dir"]:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "simid_jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        folder = str(cache_folder())
+        if workdir and is_remote(workdir):
+            folder, least_seconds = str(absolute(workdir) / "compiled"), _WORTH_A_REQUEST_SECONDS
+            # XLA would open its own caches in that folder, without our client.
+            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+        jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", least_seconds)
 
 
 @functools.cache
 def mesh() -> Mesh:
-    """All devices along one axis."""
-    return jax.make_mesh((jax.device_count(),), (AXIS,), axis_types=(AxisType.Auto,))
+    """All devices along one axis. `jax.make_mesh` refuses several slices, or several GPU hosts."""
+    return Mesh(np.array(jax.devices()), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def whole(over: Mesh | AbstractMesh | None = None) -> NamedSharding:
@@ -73,7 +64,8 @@ def shard(array: np.ndarray, length: int = 0) -> jax.Array:
     share = -(-max(length, len(array)) // jax.device_count())
 
     def part(index: Any) -> np.ndarray:
-        rows = array[index[0].start :][:share]
+        start = index[0].start or 0
+        rows = array[start : start + share]
         if len(rows) == share:
             return rows
         return np.concatenate([rows, array[-1:].repeat(share - len(rows), axis=0)])

@@ -21,6 +21,22 @@ class InputError(ValueError):
         return message if InputError._names_flags else _DASHES.sub(r"\1", message)
 
 
+class BucketError(Exception):
+    """A bucket could not be used. It is no `OSError`, so that nothing takes it for a damaged file."""
+
+
+EXPECTED = (InputError, OSError, BucketError)
+"""The errors that a command reports in one line."""
+
+
+def one_line(error: BaseException) -> str:
+    """What went wrong, for someone at a command line."""
+    message = str(error) or type(error).__name__
+    if isinstance(error, OSError) and error.filename:
+        message = f"{error.filename}: {error.strerror}"
+    return " ".join(message.splitlines())
+
+
 @contextlib.contextmanager
 def naming_flags() -> Iterator[None]:
     """Within this, an `InputError` is worded for someone at a command line."""

@@ -171,8 +171,19 @@ class EvaluationOptions(FigureOptions):
     )
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MemoryOptions(Options):
+    """How much of the host's memory the data may take."""
+
+    memory_gb: float | None = option(
+        "The memory that this process has. Windows beyond a third of it stream from disk. "
+        "Default: the host's.",
+        least=1e-6,
+    )
+
+
 @dataclasses.dataclass(frozen=True)
-class RuntimeOptions(Options):
+class RuntimeOptions(MemoryOptions):
     """How a run uses the machine. These may change when it resumes."""
 
     placement: str | None = option(
@@ -192,5 +203,7 @@ class ClusterOptions(Options):
 
     detect_cluster: bool = option("Find the other hosts of a TPU slice or a Slurm job.", False)
     coordinator: str | None = option("HOST:PORT of process 0, to join hosts by hand.")
-    processes: int | None = option("With --coordinator: how many processes.", least=1)
+    processes: int | None = option(
+        "With --coordinator: how many processes. By itself, 1 runs a task of a job alone.", least=1
+    )
     process_id: int | None = option("With --coordinator: which one this is.", least=0)

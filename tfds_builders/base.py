@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
@@ -19,7 +18,8 @@ from tqdm import tqdm
 
 from simid_jax.data.labelling import SourceNotFound
 from simid_jax.errors import InputError
-from simid_jax.files import absolute, is_remote, write_json
+from simid_jax.files import absolute, write_json
+from simid_jax.leases import sole_writer
 from tfds_builders import snapshots
 from tfds_builders.info import Info
 from tfds_builders.shards import ARRAY_RECORD, TFRECORD, Records, Writer, checked_format
@@ -44,12 +44,6 @@ def tensor(shape: tuple[int | None, ...], dtype: type, encoding: str = "bytes") 
 def digest_of(parts: Iterable[object]) -> str:
     """A short hash of the parts' `repr`."""
     return hashlib.sha256("\n".join(map(repr, parts)).encode()).hexdigest()[:16]
-
-
-def stamp(path: str | Path) -> tuple[int, int]:
-    """Changes when the file does."""
-    status = os.stat(path)
-    return status.st_size, status.st_mtime_ns
 
 
 class Builder(tfds.core.ShardBasedBuilder):
@@ -117,7 +111,7 @@ class Builder(tfds.core.ShardBasedBuilder):
             snapshots.tidy(self.data_path)
             return
         self.data_path.parent.mkdir(parents=True, exist_ok=True)
-        with snapshots.sole_writer(self.data_path):
+        with sole_writer(self.data_path.parent, wait=True):
             self._open()  # Another process may have done the work meanwhile.
             if mode.overwrite_dataset or not self._is_up_to_date():
                 self._download(download_dir, again=mode.force_download)
@@ -130,8 +124,7 @@ class Builder(tfds.core.ShardBasedBuilder):
 
         def source_of(one: Any) -> Any:
             source = stored_source(splits.resolve(one), **kwargs)
-            if not is_remote(self.data_dir):  # Opening an object in a bucket again is slow.
-                source.data_source = Records(splits[one].file_instructions)
+            source.data_source = Records(splits[one].file_instructions)
             return source
 
         return jax.tree.map(source_of, {name: name for name in splits} if split is None else split)

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import importlib.util
 import itertools
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from etils import epath
 from tensorflow_datasets.core.utils.shard_utils import FileInstruction
 
 from simid_jax.errors import InputError, one_of
+from simid_jax.files import local_copy, written_locally
 
 ARRAY_RECORD, TFRECORD = tfds.core.FileFormat.ARRAY_RECORD, tfds.core.FileFormat.TFRECORD
 """The two file formats that the builders write."""
@@ -42,8 +42,12 @@ class Writer(tfds.core.writer.ExampleWriter):
             import tensorflow as tf
 
             failure, open_shard = tf.errors.OpError, tf.io.TFRecordWriter
+        path = epath.Path(path)
         try:
-            with contextlib.closing(open_shard(os.fspath(path))) as file:
+            with (
+                written_locally(path.parent) as folder,
+                contextlib.closing(open_shard(str(folder / path.name))) as file,
+            ):
                 for _, serialised in examples:
                     file.write(serialised)
         except failure as error:
@@ -56,7 +60,7 @@ class Records:
     def __init__(self, parts: Sequence[FileInstruction]) -> None:
         self._parts = parts
         self._starts = [0, *itertools.accumulate(part.take for part in parts)]
-        self._open = functools.lru_cache(_MOST_OPEN_SHARDS)(ArrayRecordDataSource)
+        self._open = functools.lru_cache(_MOST_OPEN_SHARDS)(_opened)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Records, (self._parts,)
@@ -71,7 +75,7 @@ class Records:
         part = self._parts[position]
         try:
             return self._open(part)[index - self._starts[position]]
-        except (RuntimeError, ValueError) as error:
+        except (FileNotFoundError, RuntimeError, ValueError) as error:
             raise InputError(
                 f"cannot read {part.filename} ({_cause(error)}); "
                 "if it is damaged, delete it and prepare the data again"
@@ -79,6 +83,11 @@ class Records:
 
     def __getitems__(self, indices: Sequence[int]) -> list[bytes]:
         return [self[index] for index in indices]
+
+
+def _opened(part: FileInstruction) -> ArrayRecordDataSource:
+    """ArrayRecord would reach a bucket with a client of its own, and a request for each record."""
+    return ArrayRecordDataSource(part.replace(filename=local_copy(part.filename)))
 
 
 def _cause(error: Exception) -> str:

@@ -12,17 +12,16 @@ import os
 import re
 import uuid
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
-import filelock
 import tensorflow_datasets as tfds
 from etils import epath
 from google.protobuf import json_format
 from tensorflow_datasets.core.proto import dataset_info_pb2
 
 from simid_jax.errors import InputError
-from simid_jax.files import is_remote, read_json, write_atomically, write_json
+from simid_jax.files import is_remote, read_json, stamps_in, write_atomically, write_json
+from simid_jax.leases import sole_writer
 
 _INFO, _METADATA, _FEATURES = "dataset_info.json", "metadata.json", "features.json"
 _METADATA_KEYS = {"source_digest", "labels", "left_out"}
@@ -75,8 +74,7 @@ def open_current(directory: epath.Path) -> tuple[Snapshot, dict[str, Any]] | Non
         try:
             snapshot = Snapshot(directory, info_json)
             metadata = _read_metadata(directory, snapshot.suffix)
-            if not is_remote(directory):  # A bucket would take a request for each shard.
-                _check_shards(snapshot, directory)
+            _check_shards(snapshot, directory)
         except Damaged:
             if _read_info(directory) == info_json:
                 raise
@@ -108,16 +106,6 @@ def publish(info: tfds.core.DatasetInfo, directory: epath.Path, suffix: str) -> 
             folder.rmtree()
 
 
-@contextlib.contextmanager
-def sole_writer(directory: epath.Path, wait: bool = True) -> Iterator[None]:
-    """Keeps other processes from writing or removing shards. Buckets have no locks."""
-    if is_remote(directory):
-        yield
-        return
-    with filelock.FileLock(directory.parent / ".lock", blocking=wait):
-        yield
-
-
 def remove_unused(directory: epath.Path) -> None:
     """Removes the shards that are neither current nor being read. Only the sole writer may."""
     for first, *others in _other_preparations(directory):
@@ -132,7 +120,7 @@ def remove_unused(directory: epath.Path) -> None:
 def tidy(directory: epath.Path) -> None:
     """`remove_unused` for a reader, who may lack the right to write and should not wait."""
     if not is_remote(directory) and _other_preparations(directory):
-        with contextlib.suppress(OSError), sole_writer(directory, wait=False):
+        with contextlib.suppress(OSError), sole_writer(directory.parent, wait=False):
             remove_unused(directory)
 
 
@@ -176,11 +164,13 @@ def _read_metadata(directory: epath.Path, suffix: str | None) -> dict[str, Any]:
 
 
 def _check_shards(snapshot: Snapshot, directory: epath.Path) -> None:
+    stamp = stamps_in(directory)
     for name, split in snapshot.splits.items():
-        try:
-            size = sum(os.path.getsize(path) for path in split.filepaths)
-        except FileNotFoundError as error:
-            raise Damaged(f"{error.filename} is missing") from error
+        size = 0
+        for path in split.filepaths:
+            if not (found := stamp(path)):
+                raise Damaged(f"{path} is missing")
+            size += found[0]
         if size != split.num_bytes:
             raise Damaged(
                 f"the shards of {name} in {directory} are damaged: "

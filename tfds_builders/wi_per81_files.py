@@ -11,7 +11,7 @@ from pathlib import Path
 from simid_jax.captures.capture import MOST_BYTES
 from simid_jax.data.labelling import SourceNotFound, files_under
 from simid_jax.errors import InputError
-from simid_jax.files import write_atomically
+from simid_jax.files import AnyPath, write_atomically
 
 _COMMIT = "122b4a5052c5bf0d5be7e330c3c8a181adc222fe"
 BASE_URL = f"https://raw.githubusercontent.com/Markz88/WiPER/{_COMMIT}/data/"
@@ -28,9 +28,9 @@ def published_checksums() -> dict[str, str]:
     return {name: checksum for checksum, name in map(str.split, lines)}
 
 
-def find_captures(root: Path) -> dict[tuple[int, str], tuple[str, Path]]:
+def find_captures(root: AnyPath) -> dict[tuple[int, str], tuple[str, AnyPath]]:
     """By person and capture: the published name, as `00001mA`, and the file. Raw files come first."""
-    found: dict[tuple[int, str], tuple[str, Path]] = {}
+    found: dict[tuple[int, str], tuple[str, AnyPath]] = {}
     for path in files_under(root, ("imagedata",)):
         match = _NAME.fullmatch(path.name)
         if match and (match["time"] or path.parent.name.casefold() == "csi_matrices"):

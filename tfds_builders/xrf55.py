@@ -95,7 +95,7 @@ class Xrf55(Builder):
                 f"--source has {len(self._files):,} recordings, fewer than are prepared in "
                 f"{self.data_dir}; leave --source out or use another --data_dir"
             )
-        return digest_of((labels, file.stamp()) for labels, file in self._files.items())
+        return digest_of((labels, file.stamp) for labels, file in self._files.items())
 
     def _download_and_prepare(self, *args: Any, **kwargs: Any) -> None:
         # The threads already work on different files.

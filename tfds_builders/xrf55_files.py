@@ -14,7 +14,7 @@ from simid_jax.captures.reading import read_bytes
 from simid_jax.data.labelling import SourceNotFound, files_under
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PEOPLE, XRF55_TAKES
 from simid_jax.errors import InputError
-from tfds_builders.base import stamp
+from simid_jax.files import as_spelled, is_remote, stamps_in
 
 Labels = tuple[int, int, int, int]
 """Scene, person, action and take."""
@@ -31,13 +31,11 @@ class File(NamedTuple):
     path: str
     in_filtered_folder: bool
     archive: zipfile.ZipFile | None = None
+    stamp: object = None
+    """Changes when the file does."""
 
     def __str__(self) -> str:
         return f"{self.archive.filename}:{self.path}" if self.archive else self.path
-
-    def stamp(self) -> object:
-        """Changes when the file does."""
-        return self.archive.getinfo(self.path).CRC if self.archive else stamp(self.path)
 
     def read(self) -> np.ndarray:
         """The array as it is stored."""
@@ -61,7 +59,9 @@ def name_of(labels: Labels) -> str:
     return "scene{}/{:02}_{:02}_{:02}.npy".format(*labels)
 
 
-def _identify(path: str, archive: zipfile.ZipFile | None) -> tuple[Labels, File] | None:
+def _identify(
+    path: str, archive: zipfile.ZipFile | None, stamp: object
+) -> tuple[Labels, File] | None:
     """A file counts directly in a scene's folder, in its `WiFi` folder, or in `Raw_dataset/WiFi`.
 
     The last has the scene of the nearest folder or zip file above it that names one, or else 0.
@@ -82,7 +82,7 @@ def _identify(path: str, archive: zipfile.ZipFile | None) -> tuple[Labels, File]
         return None
     person, action, take = map(int, numbers.groups())
     labels = int(scene[1]) if scene else 0, person, action, take
-    return labels, File(path, bool(scene and scene[3]), archive)
+    return labels, File(path, bool(scene and scene[3]), archive, stamp)
 
 
 def _with_scenes(files: list[tuple[Labels, File]]) -> list[tuple[Labels, File]]:
@@ -110,19 +110,24 @@ def _with_scenes(files: list[tuple[Labels, File]]) -> list[tuple[Labels, File]]:
 
 def find_files(source: str) -> dict[Labels, File]:
     """`source` is a folder, a zip file, or several with commas. Unfiltered copies come first."""
-    candidates: list[tuple[str, zipfile.ZipFile | None]] = []
-    for root in (Path(part).expanduser().absolute() for part in source.split(",")):
+    candidates: list[tuple[str, zipfile.ZipFile | None, object]] = []
+    for root in map(as_spelled, source.split(",")):
+        stamp = stamps_in(root)
         for path in [root] if root.is_file() else files_under(root, ("rfid", "mmwave")):
             if path.suffix.casefold() != ".zip":
-                candidates.append((str(path), None))
+                candidates.append((str(path), None, stamp(path)))
                 continue
             try:
-                archive = zipfile.ZipFile(path)
+                archive = zipfile.ZipFile(path.open("rb") if is_remote(path) else path)
             except ZIP_ERRORS as error:
                 raise InputError(f"{path} is a damaged or unfinished zip file") from error
-            candidates += [(name, archive) for name in archive.namelist() if name.strip("/.")]
+            candidates += [
+                (one.filename, archive, one.CRC)
+                for one in archive.infolist()
+                if one.filename.strip("/.")
+            ]
     found: dict[Labels, File] = {}
-    identified = (_identify(name, container) for name, container in candidates)
+    identified = (_identify(*candidate) for candidate in candidates)
     for labels, file in _with_scenes([pair for pair in identified if pair]):
         found[labels] = min(found.get(labels, file), file, key=lambda f: (f[1], bool(f[2])))
     if not found:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from simid_jax.errors import InputError
+from simid_jax.files import local_copy
 
 MOST_PIXELS = 2**24
 
@@ -22,7 +23,7 @@ def read_picture(path: str | os.PathLike[str]) -> UInt8[np.ndarray, "height widt
     from PIL import Image
 
     try:
-        with Image.open(path, formats=["PNG"]) as image:
+        with Image.open(local_copy(path), formats=["PNG"]) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise OSError(f"it has more than {MOST_PIXELS:,} pixels")
             return np.asarray(image.convert("RGB"))

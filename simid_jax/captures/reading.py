@@ -10,6 +10,7 @@ import numpy as np
 from simid_jax.captures import arrays, binary, esp32, tables
 from simid_jax.captures.capture import MOST_BYTES, Capture, check_size
 from simid_jax.errors import InputError
+from simid_jax.files import absolute, is_remote
 from simid_jax.options import CaptureOptions
 
 _log = logging.getLogger(__name__)
@@ -18,6 +19,9 @@ _log = logging.getLogger(__name__)
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """A file's content, within the size limit. The caller adds its name to any error."""
     try:
+        if is_remote(path):
+            check_size(absolute(path).stat().length, "it holds")
+            return absolute(path).read_bytes()
         size = Path(path).stat().st_size
         check_size(size, "it holds")
         with open(path, "rb") as file:

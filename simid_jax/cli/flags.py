@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from absl import flags
 
-from simid_jax.errors import InputError, naming_flags
+from simid_jax.errors import EXPECTED, InputError, naming_flags, one_line
 from simid_jax.options import Options
 
 Chosen = TypeVar("Chosen", bound=Options)
@@ -90,11 +90,8 @@ def run(program: Callable[[list[str]], None], name: str = "simid") -> NoReturn:
     with naming_flags():
         try:
             program(sys.argv[1:])
-        except (InputError, OSError) as error:
-            message = str(error)
-            if isinstance(error, OSError) and error.filename:
-                message = f"{error.filename}: {error.strerror}"
-            sys.exit(f"{name}: {' '.join(message.splitlines())}")
+        except EXPECTED as error:
+            sys.exit(f"{name}: {one_line(error)}")
         except KeyboardInterrupt:
             sys.exit(130)
     sys.exit(0)

@@ -1,5 +1,6 @@
 """Finds the command, parses its flags, and prints its answer."""
 
+import contextlib
 import importlib
 import json
 import sys
@@ -15,6 +16,7 @@ from simid_jax.options import (
     DataOptions,
     EvaluationOptions,
     FigureOptions,
+    MemoryOptions,
     Options,
     RuntimeOptions,
     TrainOptions,
@@ -65,12 +67,12 @@ COMMANDS = {
     "evaluate": Command(
         "Test a run on its own data, or on other data.",
         "running.evaluate",
-        (own.Run, DataOptions, EvaluationOptions, ClusterOptions),
+        (own.Run, DataOptions, EvaluationOptions, MemoryOptions, ClusterOptions),
     ),
     "calibrate": Command(
         "Give a run a threshold for strangers, if training did not.",
         "running.calibrate",
-        (own.Run, DataOptions, ClusterOptions),
+        (own.Run, DataOptions, MemoryOptions, ClusterOptions),
     ),
     "inspect": Command(
         "Say what a capture holds, and plot it to --out (default: NAME.png here).",
@@ -135,12 +137,18 @@ def dispatch(arguments: list[str]) -> None:
         )
     for kind in command.options:
         flags(kind)  # Refuses bad values before the slow imports.
-    if ClusterOptions in command.options:  # Before a user's module can start JAX.
-        importlib.import_module("simid_jax.cli.running").start_devices(flags)
-    if imports := flags(own.Imports).imports:
-        importlib.import_module("simid_jax.registry").import_modules(",".join(imports).split(","))
-    module, function = command.function.split(".")
-    answer = getattr(importlib.import_module(f"simid_jax.cli.{module}"), function)(flags, files)
+    with contextlib.ExitStack() as job:
+        if ClusterOptions in command.options:  # Before a user's module can start JAX.
+            # Compiled programs are code, so merely opening a run takes none from its folder.
+            workdir = flags(own.Run).workdir if TrainOptions in command.options else None
+            importlib.import_module("simid_jax.cli.running").start_devices(flags, workdir)
+            job.enter_context(importlib.import_module("simid_jax.cluster").failing_together())
+        if imports := flags(own.Imports).imports:
+            importlib.import_module("simid_jax.registry").import_modules(
+                ",".join(imports).split(",")
+            )
+        module, function = command.function.split(".")
+        answer = getattr(importlib.import_module(f"simid_jax.cli.{module}"), function)(flags, files)
     if answer:
         if text := json.dumps(answer.document, indent=1) if flags(own.Output).json else answer.text:
             print(text)

@@ -17,6 +17,8 @@ def required(flag: str, value: str | None) -> str:
 
 def output_file(out: str, inputs: list[str]) -> str:
     """Refuses a destination that cannot be written, or that would replace an input."""
+    if "://" in out and not out.startswith("gs://"):
+        raise InputError(f"--out={out} is neither a local path nor gs://BUCKET/...")
     if "://" not in out and (os.path.isdir(out) or not os.path.isdir(os.path.dirname(out) or ".")):
         raise InputError(f"--out={out} is not a file in an existing folder")
     if os.path.realpath(out) in map(os.path.realpath, inputs):

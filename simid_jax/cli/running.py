@@ -3,19 +3,20 @@
 import logging
 import os
 import sys
-from pathlib import Path
 
 import jax
 
-from simid_jax import devices, runs
+from simid_jax import cluster, devices, runs
 from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
 from simid_jax.cli.options import Pictures, Run, Sweep, required
 from simid_jax.errors import InputError
+from simid_jax.files import absolute
 from simid_jax.options import (
     ClusterOptions,
     DataOptions,
     EvaluationOptions,
+    MemoryOptions,
     RuntimeOptions,
     TrainOptions,
 )
@@ -26,10 +27,10 @@ from simid_jax.runs.sources import choose_source
 from simid_jax.runs.sources.prepared import Prepared
 
 
-def start_devices(flags: Flags) -> None:
+def start_devices(flags: Flags, workdir: str | None = None) -> None:
     """Joins the other hosts, and silences all but the first."""
-    devices.use_compilation_cache()
-    devices.join_cluster(flags(ClusterOptions))
+    devices.use_compilation_cache(workdir)
+    cluster.join(flags(ClusterOptions))
     if jax.process_count() > 1:  # The CPU collectives library prints on standard output.
         sys.stdout = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
@@ -49,7 +50,7 @@ def prepare(flags: Flags, files: list[str]) -> Answer:
         raise InputError("--png_tree takes --dataset=wi_per81 and its heatmaps config")
     builder = source.prepare(source.picture_config if png_tree else options.builder_config)
     if png_tree:
-        builder.write_png_tree(Path(png_tree))
+        builder.write_png_tree(absolute(png_tree))
     splits = {name: split.num_examples for name, split in builder.info.splits.items()}
     document = {
         "dataset": builder.name,
@@ -91,14 +92,17 @@ def sweep(flags: Flags, files: list[str]) -> Answer | None:
 
 def evaluate(flags: Flags, files: list[str]) -> Answer | None:
     """`simid evaluate`."""
-    results = runs.evaluate(_workdir(flags), flags(DataOptions), flags(EvaluationOptions))
+    results = runs.evaluate(
+        _workdir(flags), flags(DataOptions), flags(EvaluationOptions)
+    )
     return Answer(results, summary(results)) if devices.is_lead() else None
 
 
 def calibrate(flags: Flags, files: list[str]) -> Answer | None:
     """`simid calibrate`."""
     workdir = _workdir(flags)
-    people = runs.calibrate(workdir, flags(DataOptions)).people
+    runtime = RuntimeOptions(**flags(MemoryOptions).given())
+    people = runs.calibrate(workdir, flags(DataOptions), runtime).people
     answer = Answer(
         {"workdir": workdir, "people": people}, f"Calibrated {workdir} on {people} people."
     )

@@ -12,7 +12,8 @@ from simid_jax.cli.options import output_file, required
 from simid_jax.deploy import export as exporting
 from simid_jax.deploy import torch_import
 from simid_jax.deploy.model import TrainedModel, load
-from simid_jax.files import write_atomically
+from simid_jax.errors import InputError
+from simid_jax.files import is_remote, write_atomically
 from simid_jax.options import CaptureOptions
 from simid_jax.storage.run_folder import CONFIG, MODEL
 
@@ -42,6 +43,8 @@ def import_checkpoint(flags: Flags, files: list[str]) -> Answer:
     """`simid import`."""
     options, workdir = flags(own.Checkpoint), required("workdir", flags(own.Run).workdir)
     checkpoint = required("checkpoint", options.checkpoint)
+    if is_remote(checkpoint):
+        raise InputError(f"--checkpoint={checkpoint} must be a local file, not in a bucket")
     model = torch_import.import_checkpoint(checkpoint, workdir, options.scorer).model
     method, encoder = model.method.name, model.encoder.name
     document = {"workdir": workdir, "method": method, "encoder": encoder}

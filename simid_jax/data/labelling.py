@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from simid_jax import buckets
 from simid_jax.captures.reading import read_bytes
 from simid_jax.data.table import canonical
 from simid_jax.errors import InputError, listing
+from simid_jax.files import AnyPath, as_spelled, is_remote
 
 FIELDS = ("person", "action", "scene", "take")
 """What a pattern or a manifest can say about a file."""
@@ -28,7 +30,7 @@ class SourceNotFound(InputError):
 class LabelledFiles(NamedTuple):
     """A folder's files, by their paths below `root` with forward slashes."""
 
-    root: Path
+    root: AnyPath
     labels: dict[str, Labels]
     """A manifest may name files that do not exist."""
     unlabelled: list[str]
@@ -41,7 +43,7 @@ def labelled_files(
     """Lists and labels the files of `source`, but not those of a `data_dir` inside it."""
     root, manifest_path = locate(source, pattern, manifest)
     files = [path for path in files_under(root) if path != manifest_path]
-    if data_dir and root in Path(data_dir).parents:
+    if data_dir and root in as_spelled(data_dir).parents:
         files = [path for path in files if not path.is_relative_to(data_dir)]
     paths = [path.relative_to(root).as_posix() for path in files]
     if not manifest_path:
@@ -55,28 +57,41 @@ def labelled_files(
 
 def locate(
     source: str | None, pattern: str | None, manifest: str | None
-) -> tuple[Path, Path | None]:
+) -> tuple[AnyPath, AnyPath | None]:
     """The absolute paths of the folder and the manifest. The folder defaults to the manifest's."""
     if bool(pattern) == bool(manifest):
         raise InputError("a folder of captures needs either --pattern or --manifest")
-    manifest_path = Path(manifest).expanduser().absolute() if manifest else None
+    manifest_path = as_spelled(manifest) if manifest else None
     if source:
-        return Path(source).expanduser().absolute(), manifest_path
+        return as_spelled(source), manifest_path
     if not manifest_path:
         raise InputError("--pattern needs --source")
     return manifest_path.parent, manifest_path
 
 
-def files_under(root: Path, ignored_folders: Sequence[str] = ()) -> list[Path]:
+def files_under(root: AnyPath, ignored_folders: Sequence[str] = ()) -> list[AnyPath]:
     """Every file that is not hidden, through links too."""
     if not root.is_dir():
         raise SourceNotFound(f"--source={root} is not a folder")
-    files, entered = [], {os.path.realpath(root)}
+
+    def is_entered(folder: str) -> bool:
+        return not folder.startswith((".", "__MACOSX")) and folder.casefold() not in ignored_folders
+
+    if is_remote(root):
+        # An object whose name ends in a slash only marks a folder.
+        below = (path[len(str(root)) + 1 :].split("/") for path in buckets.stamps_under(root))
+        return [
+            root.joinpath(*folders, name)
+            for *folders, name in below
+            if name and not name.startswith(".") and all(map(is_entered, folders))
+        ]
+    files: list[AnyPath] = []
+    entered = {os.path.realpath(root)}
     for folder, subfolders, names in os.walk(root, followlinks=True):
         wanted = []
         for name in sorted(subfolders):
             real = os.path.realpath(os.path.join(folder, name))
-            if not name.startswith((".", "__MACOSX")) and name.casefold() not in ignored_folders:
+            if is_entered(name):
                 if real not in entered:
                     wanted.append(name)
                 entered.add(real)
@@ -166,7 +181,7 @@ def _manifest_rows(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
     raise InputError("it has no header with the columns file and person")
 
 
-def from_manifest(manifest: Path, root: Path, paths: Sequence[str]) -> dict[str, Labels]:
+def from_manifest(manifest: AnyPath, root: AnyPath, paths: Sequence[str]) -> dict[str, Labels]:
     """The labels of each listed file, as `paths` spell it but for case and Unicode form."""
     try:
         names, rows = _manifest_rows(read_bytes(manifest).decode("utf-8-sig"))
@@ -184,7 +199,7 @@ def from_manifest(manifest: Path, root: Path, paths: Sequence[str]) -> dict[str,
                 raise InputError(f"--manifest={manifest}: line {line} has no {field}")
         file = cells["file"].replace("\\", "/").removeprefix("./")
         if _composed(file).startswith(_composed(f"{root}/")):
-            file = file.split("/", len(root.parts))[-1]
+            file = file.split("/", f"{root}/".count("/"))[-1]
         spellings = file, _composed(file), _composed(file).casefold()
         file = next((spelled[name] for name in spellings if name in spelled), file)
         if labelled.setdefault(file, labels) != labels:

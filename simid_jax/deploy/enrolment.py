@@ -1,7 +1,6 @@
 """What goes into a gallery: usable names, each recording once, and a folder's files by person."""
 
 import logging
-from pathlib import Path
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from simid_jax.data import labelling
 from simid_jax.data.table import canonical, natural_order
 from simid_jax.deploy.gallery_file import Roll
 from simid_jax.errors import InputError, listing
+from simid_jax.files import AnyPath
 
 _SAME_WITHIN = 1e-4
 _JOINERS = str.maketrans("", "", "\u200c\u200d")  # Invisible, and part of Persian names and emoji.
@@ -26,7 +26,7 @@ def checked_name(person: str) -> str:
 
 def files_by_person(
     source: str | None, pattern: str | None, manifest: str | None
-) -> list[tuple[str, Path]]:
+) -> list[tuple[str, AnyPath]]:
     """Each labelled file after its person, in natural order. Labels match as they do in training."""
     root, labels, unlabelled = labelling.labelled_files(source, pattern, manifest)
     if unlabelled:

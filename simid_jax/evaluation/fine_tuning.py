@@ -22,6 +22,7 @@ _REPEATS, _STEPS, _BATCH, _LEARNING_RATE = 5, 300, 128, 3e-3
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _tuned_predictions(
     head: Head, embeddings: Array, person: Array, chosen: Array, key: PRNGKeyArray
 ) -> Array:

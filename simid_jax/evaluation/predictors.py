@@ -77,7 +77,9 @@ def in_training_mode(model: Method, signals: np.ndarray, pool: EpisodePool) -> P
     """Embeds each episode afresh as one batch, with that batch's own statistics."""
     view = for_evaluation(model, platform=jax.default_backend())
     view.set_attributes(use_running_average=False, raise_if_not_found=False)  # Dropout stays off.
-    return Predictor(Partial(_embed_afresh, Snapshot.of(view), signals, pool), 16 * signals[0].size)
+    return Predictor(
+        Partial(_embed_afresh, Snapshot.of(view), np.asarray(signals), pool), 16 * signals[0].size
+    )
 
 
 @jax.jit
@@ -157,10 +159,12 @@ def _multiply(terms: _DistanceTerms, spread_weight: Array, episode: Episode) -> 
     return _from_distances(to_support, distance, spread_weight, episode)
 
 
+@jax.default_matmul_precision("highest")
 def _gather(scorer: Snapshot, embeddings: Array, pool: EpisodePool, episode: Episode) -> Array:
     return episode_scores(scorer.module(), embeddings[episode.rows(pool)], episode)
 
 
+@jax.default_matmul_precision("highest")
 def _embed_afresh(snapshot: Snapshot, signals: Array, pool: EpisodePool, episode: Episode) -> Array:
     model = snapshot.module()  # The running statistics that it updates are thrown away.
     return episode_scores(model.scorer, model(signals[episode.rows(pool)]), episode)
@@ -188,5 +192,6 @@ def _prototypes(scorer: Scorer, support: Array) -> Array:
 
 
 @jax.jit
+@jax.default_matmul_precision("highest")
 def _best_way(scorer: Scorer, prototypes: Array, queries: Array) -> Array:
     return scorer(scorer.prepare(queries), prototypes).argmax(1)

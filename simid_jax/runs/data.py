@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from typing import Self
 
+import jax
 import numpy as np
 from jaxtyping import Inexact
 
@@ -15,6 +16,7 @@ from simid_jax.options import DataOptions
 from simid_jax.runs.recordings import Recordings, WindowBuffer
 from simid_jax.runs.sources import Source
 from simid_jax.runs.sources.arrays import Arrays
+from simid_jax.spilling import most_bytes_in_memory
 from simid_jax.storage import Seen, format1
 
 _log = logging.getLogger(__name__)
@@ -55,11 +57,15 @@ class Data:
         """The same recordings, preprocessed in another way."""
         return dataclasses.replace(self, pipeline=Pipeline(preprocessing, self.pipeline.reading))
 
-    def load(self, table: Table, side: str, seen: Seen | None = None) -> Recordings:
+    def load(
+        self, table: Table, side: str, seen: Seen | None = None, memory_gb: float | None = None
+    ) -> Recordings:
         """Reads a table's recordings, without repeats. One that is in `seen` may only be gallery."""
         table, seen = table[fit_for_episodes(table, side)], seen or Seen()
         learned = self._among_format1_windows(table, seen)
-        signals = WindowBuffer(len(table), self.pipeline.preprocessing.shape)
+        # Of several processes, each needs only its share, which it reads back from its disk.
+        most_bytes = most_bytes_in_memory(memory_gb) // jax.process_count()
+        signals = WindowBuffer(len(table), self.pipeline.preprocessing.shape, most_bytes)
         kept: dict[int, int] = {}
         starts, static, marks = [], [], []
         left_out: dict[str, list[str]] = {}

@@ -1,16 +1,17 @@
-"""A table's recordings in memory, as windows."""
+"""A table's recordings as windows, in memory or on disk."""
 
 import dataclasses
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 
 from simid_jax.data.table import Table, number
 from simid_jax.identification import Embedded
+from simid_jax.spilling import SpilledWindows, subset
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Recordings:
     """The first three fields have an entry for each window, and the others for each recording."""
 
     signals: Float[np.ndarray, "windows time channels"]
+    """Or `SpilledWindows`, which are indexed in the same way."""
     starts: Float[np.ndarray, " windows"]
     owner: Int[np.ndarray, " windows"]
     """Its recording. A recording's windows are adjacent."""
@@ -32,7 +34,7 @@ class Recordings:
         """A copy of some of the recordings."""
         windows = mask[self.owner]
         return type(self)(
-            signals=self.signals[windows],
+            signals=subset(self.signals, windows),
             starts=self.starts[windows],
             owner=(mask.cumsum() - 1)[self.owner[windows]],
             table=self.table[mask],
@@ -83,23 +85,38 @@ def _grouped(embeddings: np.ndarray, starts: np.ndarray, group: np.ndarray) -> l
 
 
 class WindowBuffer:
-    """Collects windows without a second copy, where each recording has the one that is expected."""
+    """Collects windows without a second copy, where each recording has the one that is expected.
 
-    def __init__(self, expected: int, shape: tuple[int, int]) -> None:
-        self._array, self._count = _aligned_empty((expected, *shape)), 0
+    Once they pass `most_bytes`, or are expected to, they go to disk.
+    """
+
+    def __init__(self, expected: int, shape: tuple[int, int], most_bytes: int) -> None:
+        self._most = most_bytes // (4 * math.prod(shape))
+        self._spilled = SpilledWindows(shape) if expected > self._most else None
+        self._array, self._count = (
+            _aligned_empty((0 if expected > self._most else expected, *shape)),
+            0,
+        )
 
     def add(self, windows: np.ndarray) -> None:
         """Appends them, and makes room if need be."""
-        stop = self._count + len(windows)
+        stop, shape = self._count + len(windows), self._array.shape[1:]
+        if self._spilled is None and stop > self._most:
+            self._spilled = SpilledWindows(shape)
+            self._spilled.append(self._array[: self._count])
+            self._array = _aligned_empty((0, *shape))
+        if self._spilled is not None:
+            self._spilled.append(windows)
+            return
         if stop > len(self._array):
-            larger = _aligned_empty((2 * stop, *self._array.shape[1:]))
+            larger = _aligned_empty((2 * stop, *shape))
             larger[: self._count] = self.filled()
             self._array = larger
         self._array[self._count : stop], self._count = windows, stop
 
-    def filled(self) -> np.ndarray:
-        """All that was added."""
-        return self._array[: self._count]
+    def filled(self) -> Any:
+        """All that was added, as an array or as `SpilledWindows`."""
+        return self._array[: self._count] if self._spilled is None else self._spilled
 
 
 def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:

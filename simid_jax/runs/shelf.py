@@ -24,7 +24,8 @@ _Kept = TypeVar("_Kept")
 class Shelf:
     """The same request gives the same object. Of recordings, it holds only the last for each side."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_gb: float | None = None) -> None:
+        self._memory_gb = memory_gb
         self._opened: dict[Hashable, Any] = {}
         self._loaded: dict[str, tuple[Hashable, Recordings]] = {}
 
@@ -50,7 +51,7 @@ class Shelf:
             self._loaded.pop(side, None)
             # The products are small, and waiting BLAS threads would hold up everything else.
             with threadpoolctl.threadpool_limits(1):
-                self._loaded[side] = key, data.load(table, side, seen)
+                self._loaded[side] = key, data.load(table, side, seen, self._memory_gb)
         return self._loaded[side][1]
 
     def static(self, data: Data, recordings: Recordings) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from etils import epath
 
 from simid_jax import devices
@@ -19,6 +20,7 @@ from simid_jax.methods import Method, ModelConfig, Recipe
 from simid_jax.options import RuntimeOptions
 from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.starting import Parent, Starter
+from simid_jax.spilling import SpilledWindows, most_bytes_in_memory
 from simid_jax.training import Trainer, loop
 from simid_jax.training.stack import Stack
 from simid_jax.training.step import Numbers
@@ -90,13 +92,24 @@ def _trainer(
     """A stack needs the data whole on each device, and enough runs to keep the devices busy."""
     signals, table = recordings.signals, recordings.window_table()
     memory, count = devices.memory_bytes(), jax.device_count()
-    placement = runtime.placement or (
-        choose_placement(signals.nbytes, memory, 1) if runs > 1 else None
-    )
+    needed = runtime.placement or _placement_from_disk(signals, runtime.memory_gb)
+    placement = needed or (choose_placement(signals.nbytes, memory, 1) if runs > 1 else None)
     pays = 2 * runs > count and bool(memory or count > 1)
     if runs > 1 and placement == "replicated" and (pays or runtime.stack):
         return Stack(model, recipe, signals, table, runs, runtime.stack)
-    return Trainer(model, recipe, signals, table, runtime.placement)
+    return Trainer(model, recipe, signals, table, needed)
+
+
+def _placement_from_disk(signals: np.ndarray, memory_gb: float | None) -> str | None:
+    """None where every process holds them in memory. Otherwise none reads more than its share."""
+    share, memory = signals.nbytes / jax.process_count(), devices.memory_bytes()
+    on_disk, too_large = devices.largest(
+        isinstance(signals, SpilledWindows), share > most_bytes_in_memory(memory_gb)
+    )
+    if not on_disk:
+        return None
+    fits = choose_placement(signals.nbytes, memory, jax.device_count()) != "streamed"
+    return "sharded" if fits and not too_large else "streamed"
 
 
 def _validator(recordings: Recordings) -> loop.Validator:

@@ -34,12 +34,12 @@ def train(
     runtime: RuntimeOptions = RuntimeOptions(),
 ) -> Results:
     """Trains or resumes, then evaluates. Returns what `results.json` holds."""
-    job = prepare_job(workdir, data, options, evaluation, Shelf())
+    job = prepare_job(workdir, data, options, evaluation, Shelf(runtime.memory_gb))
     if error := train_jobs([job], runtime)[0]:
         raise error
     data = job.data
     del job  # The test's recordings need the room.
-    return test_run(load(workdir), data, evaluation, Shelf(), may_be_first=True)
+    return test_run(load(workdir), data, evaluation, Shelf(runtime.memory_gb), may_be_first=True)
 
 
 def train_jobs(jobs: Sequence[Job], runtime: RuntimeOptions) -> list[InputError | None]:
@@ -54,6 +54,7 @@ def train_jobs(jobs: Sequence[Job], runtime: RuntimeOptions) -> list[InputError 
                 pending[index] = locks.enter_context(_started(job, extends=steps is not None))
             else:
                 _leave_complete(job, steps)
+        devices.largest(0)  # No process reads a checkpoint before the folders are ours.
         if not pending:
             _log.info("Training is already complete.")
             return errors

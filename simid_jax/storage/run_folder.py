@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import filelock
 import safetensors.numpy
 from etils import epath
 
@@ -13,12 +12,12 @@ from simid_jax.errors import InputError
 from simid_jax.files import (
     absolute,
     check_format,
-    is_remote,
     read_json,
     remove_partial_files,
     write_atomically,
     write_json,
 )
+from simid_jax.leases import sole_writer
 from simid_jax.storage import format1
 from simid_jax.storage.config import FORMAT_VERSION, RunConfig
 from simid_jax.storage.trained import Trained
@@ -48,14 +47,13 @@ class RunFolder:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Creates the folder and locks it. The system frees the lock if the process dies."""
+        """Creates the folder and locks it. A killed process's lock is freed, or its lease expires."""
         with contextlib.ExitStack() as stack:
             if devices.is_lead():
                 self.path.mkdir(parents=True, exist_ok=True)
                 try:
-                    if not is_remote(self.path):
-                        stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-                except filelock.Timeout:
+                    stack.enter_context(sole_writer(self.path, wait=False))
+                except BlockingIOError:
                     raise InputError(f"--workdir={self.path} is in use by another run") from None
                 remove_partial_files(self.path, MODEL)
                 if (self.path / _EARLIER).exists():
@@ -128,6 +126,8 @@ class RunFolder:
 
     def adopt_extension(self, steps: int) -> None:
         """Takes over its checkpoints and log, and drops abandoned ones. It can be done again."""
+        from simid_jax.training.checkpoints import Checkpoints  # Using a model needs no Orbax.
+
         for name in ("checkpoints", "log"):
             staged, own = self.extension(steps) / name, self.path / name
             own.mkdir(exist_ok=True)
@@ -135,9 +135,7 @@ class RunFolder:
                 if (own / path.name).is_dir():
                     (own / path.name).rmtree()
                 path.replace(own / path.name)
-        saved = [path for path in (self.path / "checkpoints").iterdir() if path.name.isdecimal()]
-        for path in sorted(saved, key=lambda path: int(path.name))[:-2]:
-            path.rmtree()
+        Checkpoints(self.path / "checkpoints").keep_newest(steps)
         for path in self.path.glob(f"{_EXTENSION}*"):
             if path.name.removeprefix(_EXTENSION).isdecimal():
                 path.rmtree()

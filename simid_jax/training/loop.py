@@ -15,6 +15,7 @@ from etils import epath
 
 from simid_jax import devices
 from simid_jax.errors import InputError
+from simid_jax.files import written_locally
 from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.options import RuntimeOptions
@@ -66,7 +67,7 @@ class Member:
             self.best = _Best(np.full(2, -1.0), self.state._replace(optimiser=None))
         if self.workdir is None:
             return
-        has_none = not Checkpoints(self.workdir / "checkpoints").steps()
+        has_none = Checkpoints(self.workdir / "checkpoints").newest() is None
         origin = earlier if earlier and has_none else self.workdir
         if found := Checkpoints(origin / "checkpoints").restore(self._saved()):
             self.steps_done, stored = found
@@ -163,8 +164,8 @@ def train(
                 saved = f"Saved step {step}. " if first.workdir else ""
                 _log.warning("%sThe same command resumes.", saved)
                 raise Interrupted(128 + signal_number)
-    if caught:  # It came during the last save.
-        raise Interrupted(128 + max(caught))
+    if signal_number := devices.largest(max(caught, default=0))[0]:  # During the last save.
+        raise Interrupted(128 + signal_number)
 
 
 def _is_finite(loss: float, state: State | None) -> bool:
@@ -205,5 +206,5 @@ def _advance_in_calls(trainer: Trainer | Stack, boundary: int | None) -> Iterato
 def _profile(trainer: Trainer | Stack, directory: epath.Path) -> None:
     """Traces a few steps, after the one that compiles."""
     trainer.advance_each(1)
-    with jax.profiler.trace(str(directory), create_perfetto_trace=True):
+    with written_locally(directory) as local, jax.profiler.trace(local, create_perfetto_trace=True):
         trainer.advance_each(_PROFILED_STEPS)

@@ -46,7 +46,7 @@ class Stack:
     ) -> None:
         self.recipe, self.steps_done = recipe, 0
         self.step = Step(model, recipe, table, None, jax.default_backend())
-        self._data, self._loops = devices.replicate(signals), may_loop(model)
+        self._data, self._loops = devices.replicate(signals[:]), may_loop(model)
         self._program = self.program(self.step, self._loops)
         most = on_each_device or self._most_on_a_device(runs, signals.nbytes)
         self.size = stack_size(runs, most, jax.device_count())

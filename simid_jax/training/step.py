@@ -61,6 +61,8 @@ class Step:
         self._initial = Snapshot.of(model)
         self._sampler, self._sampling = model.sampler(table, recipe.sampling), recipe.sampling
         self._recipe, self._mesh = recipe, mesh
+        # Left alone, a TPU multiplies float32 in bfloat16, and a GPU in TF32.
+        self._products = "highest" if recipe.precision == "float32" and platform != "cpu" else None
 
     def initial_state(self) -> State:
         """The model's weights as they were given, and a fresh optimiser."""
@@ -99,9 +101,10 @@ class Step:
             loss = model.loss(signals, batch.targets, self._sampling, key)
             return loss, Snapshot.of(model).statistics
 
-        (loss, statistics), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
         own = optimiser(dataclasses.replace(self._recipe, **numbers._asdict()))
-        updates, optimiser_state = own.update(grads, state.optimiser, state.params)
+        with jax.default_matmul_precision(self._products):
+            (loss, statistics), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
+            updates, optimiser_state = own.update(grads, state.optimiser, state.params)
         return State(optax.apply_updates(state.params, updates), statistics, optimiser_state), loss
 
     def one(

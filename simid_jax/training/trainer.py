@@ -13,6 +13,7 @@ from simid_jax.data.table import Table, number
 from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
+from simid_jax.spilling import subset
 from simid_jax.training.step import Numbers, State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
@@ -78,8 +79,11 @@ class Trainer:
             jax.jit(program, donate_argnums=0, out_shardings=whole, compiler_options=tuning)
             for program in (self.step.update, self.step.one, self.step.many)
         )
-        place: Any = {"replicated": devices.replicate, "sharded": devices.shard}
-        self._data = place.get(self.placement, np.asarray)(signals)
+        self._data: Any = signals
+        if self.placement == "replicated":
+            self._data = devices.replicate(signals[:])
+        elif self.placement == "sharded":
+            self._data = devices.shard(signals)
 
     def start(self, states: Sequence[State], recipes: Sequence[Recipe], steps_done: int) -> None:
         """Takes up a run after `steps_done` steps. Its recipe may differ in its `Numbers`."""
@@ -124,11 +128,12 @@ class Trainer:
         batch = self._sample(self._numbers.seed, np.int32(start))
         for step in range(start, stop):
             upcoming = self._sample(self._numbers.seed, np.int32(step + 1))
-            signals = devices.shard(self._data[np.asarray(batch.rows)])
+            signals = devices.shard(subset(self._data, np.asarray(batch.rows)))
             self.state, loss = self._update(
                 self.state, signals, batch, self._numbers, np.int32(step)
             )
             losses.append(loss)
+            jax.block_until_ready(losses[-2:-1])  # Or waiting batches would fill the memory.
             batch = upcoming
         return sum(map(float, losses))
 
