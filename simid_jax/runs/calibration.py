@@ -49,7 +49,9 @@ def calibrate(
     if config.recipe is None:
         raise InputError(f"{folder.path} was imported; fine-tune it in a new run with --init_from")
     data = open_for_run(data, config)
-    recordings = data.load(data.split.train or data.split.test, "calibration")
+    recordings = data.load(
+        data.split.train or data.split.test, "calibration", None, runtime.memory_gb
+    )
     recipe, parent = config.recipe, Parent.load(config.recipe.init_from)
     recipe = dataclasses.replace(recipe, calibration_folds=recipe.calibration_folds or _USUAL_FOLDS)
     devices.largest(0)  # Every process has looked at the folder before one writes to it.
