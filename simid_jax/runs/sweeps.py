@@ -104,7 +104,7 @@ def _run_all(
     members: Sequence[_Member], runtime: RuntimeOptions, folds: int | None = None
 ) -> list[_Outcome]:
     """Members that read the same recordings train together, and those are read once."""
-    shelf, outcomes = Shelf(), dict[int, _Outcome]()
+    shelf, outcomes = Shelf(runtime.memory_gb), dict[int, _Outcome]()
     batch: dict[int, Job] = {}
 
     def finish_batch() -> None:
