@@ -93,7 +93,7 @@ def sweep(flags: Flags, files: list[str]) -> Answer | None:
 def evaluate(flags: Flags, files: list[str]) -> Answer | None:
     """`simid evaluate`."""
     results = runs.evaluate(
-        _workdir(flags), flags(DataOptions), flags(EvaluationOptions)
+        _workdir(flags), flags(DataOptions), flags(EvaluationOptions), flags(MemoryOptions)
     )
     return Answer(results, summary(results)) if devices.is_lead() else None
 

@@ -22,7 +22,7 @@ from simid_jax.evaluation.retrieval import evaluate_retrieval
 from simid_jax.files import read_json, write_json
 from simid_jax.identification.evidence import mean_embeddings
 from simid_jax.identification.open_set import evaluate_open_set
-from simid_jax.options import DataOptions, EvaluationOptions
+from simid_jax.options import DataOptions, EvaluationOptions, MemoryOptions
 from simid_jax.report import run_files
 from simid_jax.runs.data import Data
 from simid_jax.runs.opening import open_for_run
@@ -42,6 +42,7 @@ def evaluate(
     workdir: epath.PathLike,
     data: DataOptions | Data = DataOptions(),
     options: EvaluationOptions = EvaluationOptions(),
+    memory: MemoryOptions = MemoryOptions(),
 ) -> Results:
     """Tests a run, saves the results and plots, and returns the results.
 
@@ -49,7 +50,9 @@ def evaluate(
     """
     model = load(workdir)
     is_usual = data == DataOptions() and _episodes(options) == _episodes(EvaluationOptions())
-    return test_run(model, open_for_run(data, model.config), options, Shelf(), is_usual)
+    return test_run(
+        model, open_for_run(data, model.config), options, Shelf(memory.memory_gb), is_usual
+    )
 
 
 def test_run(
