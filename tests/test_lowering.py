@@ -1,6 +1,7 @@
 """Every training and evaluation program lowers for TPU and CUDA, with no such device at hand."""
 
 import functools
+import re
 
 import jax
 import numpy as np
@@ -98,3 +99,27 @@ def test_sharded_data_is_never_gathered_onto_one_device():
 )
 def test_data_goes_where_it_fits(gigabytes, placement):
     assert choose_placement(gigabytes * 10**9, 16 * 10**9, 8) == placement
+
+
+def products(program, *arguments, platform):
+    text = jax.jit(program).trace(*arguments).lower(lowering_platforms=(platform,)).as_text()
+    lines = [line for line in text.splitlines() if re.search(r"\.(dot_general|convolution)", line)]
+    assert lines
+    return ["HIGHEST" in line for line in lines]
+
+
+@pytest.mark.parametrize(("platform", "name"), [("tpu", "tpu"), ("cuda", "gpu")])
+def test_float32_products_are_not_rounded(platform, name):
+    options = TrainOptions(precision="float32", scorer="sim", set={"encoder.widths": 16})
+    config, recipe = fit_to_data(plan_training(options), TABLE, (32, 12))
+    model, data = build(config, recipe), np.ones((len(TABLE), 32, 12), np.float32)
+    step = Step(model, recipe, TABLE, devices.mesh(), name)
+    arguments = jax.eval_shape(step.initial_state), data, Numbers.of(recipe), NUMBER
+    assert all(products(step.one, *arguments, platform=platform))
+
+    pool = EpisodePool.of(TABLE, 2)
+    count = functools.partial(
+        count_predictions, shots=2, ways=5, people=10, chunk=4, sharding=devices.divided()
+    )
+    score = predictors.in_training_mode(model, data, pool).score
+    assert all(products(count, Shared((score,), pool, NUMBER), NUMBER, NUMBER, platform=platform))
