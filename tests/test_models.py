@@ -11,7 +11,7 @@ from simid_jax import devices
 from simid_jax.catalogue import SCORERS, SERIES_ENCODERS, build, model_config
 from simid_jax.methods import Shapes, weights_of
 from simid_jax.models import Decimated, ReleasedSim, Sim, TwoStream, TwoStreamConfig, configure
-from simid_jax.models.layers import winograd
+from simid_jax.models.layers import weighting, winograd
 from simid_jax.models.layers.convolution import convolve
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
@@ -244,8 +244,8 @@ def test_leaving_out_parts_of_two_stream_cuts_its_embedding_short():
 def test_two_stream_uses_its_key_only_to_augment(augment):
     encoder = TwoStream(6, TwoStreamConfig(widths=(16,), augment=augment), rngs=nnx.Rngs(0))
     learned, x = nnx.jit(TwoStream.learned), 20 + random(2, 16, 6)
-    first, second = (learned(encoder, x, jax.random.key(seed)) for seed in (0, 1))
-    assert np.array_equal(first, second) != augment
+    first, *others = (learned(encoder, x, jax.random.key(seed)) for seed in range(8))
+    assert all(np.array_equal(first, other) for other in others) != augment
 
 
 def test_stock_layers_follow_the_precision_unless_they_have_their_own():
@@ -328,3 +328,13 @@ def test_log_covariance_has_a_right_gradient_even_with_equal_eigenvalues():
     _, slope = jax.jvp(layer, [short], [direction])
     difference = (layer(short + 1e-2 * direction) - layer(short - 1e-2 * direction)) / 2e-2
     np.testing.assert_allclose(slope, difference, atol=0.02 * np.abs(difference).max())
+
+
+def test_one_odd_recording_does_not_decide_the_weighting():
+    """The second part tells people apart nearly as well as the first, but for one recording."""
+    cells, rng = np.arange(200) // 10, np.random.default_rng(0)
+    clean = 10 * np.eye(20)[cells] + rng.normal(size=(200, 20))
+    odd = clean.copy()
+    odd[0] = 0.52 * odd[10] + 0.48 * odd[0]
+    errors = weighting.error_rates([odd, clean], cells, np.zeros(200, int), np.eye(2))
+    assert 1 < errors[0] / errors[1] < 1.5

@@ -62,7 +62,8 @@ def error_rates(
         )
 
     weighted = np.tensordot(candidates**2, np.stack([margins(part) for part in parts]), 1)
-    return np.sqrt(((weighted <= 0).mean(-1) + 1 / _TRIPLETS).prod(1))
+    # Rates below one recording's worth differ by chance, and their ratio would decide the choice.
+    return np.sqrt(((weighted <= 0).mean(-1) + 1 / len(usable)).prod(1))
 
 
 def clear_best(errors: Float[np.ndarray, " candidates"]) -> int:
