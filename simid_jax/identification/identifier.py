@@ -204,7 +204,9 @@ class Identifier:
         single, usual_passing = self.calibration.noise
         if self._household:
             factor = self._noise_of_new_over_learned(self.calibration.noise)
-            return Noise(factor * single, passing or (usual_passing and factor * usual_passing))
+            # A long recording's later part was not learned, and its windows show the real noise.
+            single = max(factor * single, typical(passing_noises(evidence)) or 0.0)
+            return Noise(single, passing or (usual_passing and factor * usual_passing))
         if len(fresh) and fresh.windows.all():
             sample = Sample(fresh, number(person[~evidence.learned]))
             spare, measured = len(fresh) - sample.people, typical(sample.single_window_noises())

@@ -11,13 +11,14 @@ from simid_jax.identification.impostors import Limit, Pairs, Tail
 # By how much, as a log, distances differ between the calibration's models and place and these.
 _MISMATCH = 0.17
 _DEVIATIONS_BY_CHANCE = 2.5
-_PEOPLE_TO_OVERRULE = 6  # Fewer may all differ much by chance, so they can only tighten the limit.
+_FEWEST_PEOPLE_TO_TRUST = 6  # Fewer may all be far apart by chance.
 # How far the limit moves toward people's own reach, from beyond it and from short of it.
 _CAUTION, _LENIENCE = 0.35, 0.05
 _HOUSEHOLD_SPREAD, _HOUSEHOLD_REACH = 0.25, 1.6
-_HOUSEHOLD_SLOPE = (
-    0.8  # The nearest pairs are the quieter ones, so the limit falls by less than the noise.
-)
+# The nearest pairs are the quieter ones, so the limit falls by less than the noise.
+_HOUSEHOLD_SLOPE = 0.8
+# A query this many times nearer than a few people are to each other is no stranger.
+_FAR_WITHIN = 30
 
 
 def corrected(
@@ -29,10 +30,11 @@ def corrected(
     shift = np.log(Tail.of(relative, people).predicted(share, spread))
     if learned:  # The model pushed these people apart, and will not do so for strangers.
         shift = min(shift, 0.0)
+    elif people < _FEWEST_PEOPLE_TO_TRUST:
+        shift = min(shift, max(0.0, shift - np.log(_FAR_WITHIN)))
     ours, theirs = spread**2 / (people - 1), _MISMATCH**2 + spread**2 / calibration.people
-    if shift < 0 or people >= _PEOPLE_TO_OVERRULE:
-        # Beyond what chance explains, the calibration does not fit this place.
-        theirs += max(0.0, shift**2 - _DEVIATIONS_BY_CHANCE**2 * (ours + theirs))
+    # Beyond what chance explains, the calibration does not fit this place.
+    theirs += max(0.0, shift**2 - _DEVIATIONS_BY_CHANCE**2 * (ours + theirs))
     factor = np.exp(shift * theirs / (ours + theirs))
     # Pairs with little noise tell how near people are, and nothing about noisier queries.
     change = (factor - 1) * np.minimum(limit.distances, limit.at(pairs.noise.mean()))
@@ -64,4 +66,5 @@ def toward_own_reach(
 def within_household_reach(limit: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """A few people may all be far apart by chance, which says nothing of the nearest stranger."""
     noise = noise.clip(0)
-    return np.minimum(np.minimum(limit, np.sqrt(limit * noise)), _HOUSEHOLD_REACH * noise)
+    reach = np.maximum(_HOUSEHOLD_REACH * noise, limit / _FAR_WITHIN)
+    return np.minimum(np.minimum(limit, np.sqrt(limit * noise)), reach)
