@@ -9,7 +9,7 @@ from typing import Any
 import jax
 from flax import nnx
 
-from simid_jax import devices, runs
+from simid_jax import cluster, devices, runs
 from simid_jax.cli.flags import Flags
 from simid_jax.cli.running import start_devices, training_options
 from simid_jax.errors import InputError
@@ -61,15 +61,16 @@ class Script:
         name: str = "",
     ) -> list[Seeds]:
         """The runs of each setting. Scripts that need the same run in one folder share it."""
-        study = runs.sweep(
-            self.directory / name,
-            data or self.data,
-            self.training,
-            *self._rest,  # type: ignore[arg-type]
-            seeds=self.seeds,
-            grid=grids,
-            folds=0,
-        )
+        with cluster.failing_together():
+            study = runs.sweep(
+                self.directory / name,
+                data or self.data,
+                self.training,
+                *self._rest,  # type: ignore[arg-type]
+                seeds=self.seeds,
+                grid=grids,
+                folds=0,
+            )
         for one in study["runs"]:
             if one["error"]:
                 raise InputError(f"{one['workdir']}: {one['error']}")

@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from flax import nnx
 from hypothesis import HealthCheck, settings
+from safetensors.numpy import load_file, save_file
 
 import simid_jax
 from simid_jax import devices, runs
@@ -124,6 +126,21 @@ def small_run(small_data, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("small") / "run"
     runs.train(workdir, small_data, TrainOptions(steps=20), QUICK)
     return workdir
+
+
+@pytest.fixture(scope="session")
+def whole_run(small_run, tmp_path_factory):
+    """A copy in which every part counts. `small_run` may have weighted its network down to 0."""
+    workdir = shutil.copytree(small_run, tmp_path_factory.mktemp("whole") / "run")
+    tensors = load_file(workdir / "model.safetensors")
+    tensors["weights/encoder/weights"] = np.ones_like(tensors["weights/encoder/weights"])
+    save_file(tensors, workdir / "model.safetensors")
+    return workdir
+
+
+@pytest.fixture(scope="session")
+def whole_model(whole_run):
+    return simid_jax.load(whole_run)
 
 
 @pytest.fixture(scope="session")

@@ -414,7 +414,7 @@ def test_an_emptied_source_works_as_a_deleted_one(own_folder, options, tmp_path,
         if path.is_file():
             path.unlink()
     assert prepared(kind, tmp_path, **options).metadata == expected
-    with pytest.raises(InputError, match=r"--(source|manifest)"):
+    with pytest.raises(InputError, match=r"^(pattern|manifest|source)="):
         prepared(kind, tmp_path / "elsewhere", **options)
 
 

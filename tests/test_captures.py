@@ -206,7 +206,7 @@ def test_a_pandas_index_and_numbered_header_are_not_signal(read):
 
 def test_integers_that_could_be_either_ask_for_the_flag(read):
     text = as_text(np.abs(INTEGERS).reshape(PACKETS, -1))
-    with pytest.raises(InputError, match="--capture_format"):
+    with pytest.raises(InputError, match="set capture_format"):
         read(text)
     assert read(text, capture_format="amplitudes").csi.shape == (PACKETS, 128)
 
@@ -231,7 +231,7 @@ def test_atheros_in_either_byte_order(read, order):
 
 def test_an_unknown_nexmon_chip_asks_for_the_flag(read):
     assert read(nexmon_file()[:-3]).skipped == 1
-    with pytest.raises(InputError, match="--capture_format"):
+    with pytest.raises(InputError, match="set capture_format"):
         read(nexmon_file(chip=0x1234))
     assert read(nexmon_file(chip=0x1234), capture_format="nexmon_43455c0").csi.shape == (
         PACKETS,
@@ -272,10 +272,10 @@ def zip_that_claims_too_much():
         (b"", "empty"),
         (b"only words\n", "no intact row"),
         (as_text(esp32_rows()).encode("utf-16"), "UTF-8"),
-        (saved(np.save, CSI), "--time_axis"),
+        (saved(np.save, CSI), "set time_axis"),
         (saved(np.save, CSI)[:-9], "cut off"),
         (saved(np.save, np.array([{}])), "not an array of numbers"),
-        (saved(np.savez, a=CSI, b=CSI), "--array_name"),
+        (saved(np.savez, a=CSI, b=CSI), "with array_name"),
         (huge_header(), "the limit is"),
         (zip_that_claims_too_much(), "the limit is"),
         (nexmon_file()[:30], "no intact nexmon packet"),

@@ -45,7 +45,7 @@ def test_each_command_has_help(simid, command):
         ("train --workdir=run --dataset=xrf", "simulated, xrf55, wi_per81, folder"),
         ("train --workdir=run --encoder=resnet", "se_resnet10, se_resnet18"),
         ("train --workdir=run --method=siamese --scorer=sim", "would not train it"),
-        ("train --workdir=run --encoder=absent:Net", "needs --imports=absent"),
+        ("train --workdir=run --encoder=absent:Net", "needs `--imports=absent`"),
         ("train --workdir=run --imports=absent", "--imports=absent is neither"),
         ("train --workdir=run --set=pipeline.length=9", "preprocessing.*"),
         ("train --workdir=run --protocol=cp", "--protocol does not apply"),

@@ -147,7 +147,8 @@ def test_a_name_may_have_odd_spaces_and_joiners_but_no_control_codes(model, take
         gallery.enroll("\x1b[32mAnn", takes[0, 4])
 
 
-def test_the_module_the_pure_function_and_linen_agree(model, takes):
+def test_the_module_the_pure_function_and_linen_agree(whole_model, takes):
+    model = whole_model
     windows = model.windows(np.concatenate(takes[0]))
     expected = model.embed(windows)
     linen = to_linen(model.module)

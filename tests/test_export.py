@@ -27,14 +27,14 @@ def assert_agrees(embeddings, model):
     assert np.linalg.norm(embeddings - expected) < 5e-3 * np.linalg.norm(expected)
 
 
-def test_stablehlo_and_safetensors_work_without_this_package(simid, small_run, model):
+def test_stablehlo_and_safetensors_work_without_this_package(simid, whole_run, whole_model):
     for flags in (
         ("--format=stablehlo", "--out=windows.jax"),
         ("--format=stablehlo", "--out=raw.jax", "--input=raw"),
         ("--format=safetensors", "--out=weights"),
     ):
-        answer_of(simid("export", f"--workdir={small_run}", "--json", *flags))
-    np.save("windows", model.windows(np.concatenate(RAW))), np.save("raw", RAW)
+        answer_of(simid("export", f"--workdir={whole_run}", "--json", *flags))
+    np.save("windows", whole_model.windows(np.concatenate(RAW))), np.save("raw", RAW)
     program = """
 import sys; sys.modules['simid_jax'] = sys.modules['flax'] = None
 import jax, numpy as np
@@ -44,27 +44,28 @@ for name in ('windows', 'raw'):
     np.save(name, exported.call(np.load(name + '.npy')))
 """
     subprocess.run([sys.executable, "-c", program], check=True)
-    assert_agrees(np.load("windows.npy"), model), assert_agrees(np.load("raw.npy"), model)
+    for name in ("windows.npy", "raw.npy"):
+        assert_agrees(np.load(name), whole_model)
     with safetensors.safe_open("weights", "numpy") as file:
-        assert set(file.keys()) == set(model.trained.weights)
+        assert set(file.keys()) == set(whole_model.trained.weights)
         assert json.loads(file.metadata()["config"])["encoder"]["name"] == "two_stream"
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:jax2onnx")
-def test_onnx_holds_the_filter_and_leaves_jax_as_it_was(simid, small_run, model):
+def test_onnx_holds_the_filter_and_leaves_jax_as_it_was(simid, whole_run, whole_model):
     def functions():
         return [dict(vars(owner)) for owner in (jax.lax, jax.nn, jax.numpy, nnx.Linear, nnx.Conv)]
 
     before = functions()
     answer_of(
         simid(
-            "export", f"--workdir={small_run}", "--format=onnx", "--input=raw", "--out=m", "--json"
+            "export", f"--workdir={whole_run}", "--format=onnx", "--input=raw", "--out=m", "--json"
         )
     )
     (embeddings,) = onnxruntime.InferenceSession(Path("m").read_bytes()).run(
         None, {"raw_windows": RAW}
     )
-    assert_agrees(embeddings, model)
+    assert_agrees(embeddings, whole_model)
     for then, now in zip(before, functions(), strict=True):
         assert [name for name in then if now[name] is not then[name]] == []
 

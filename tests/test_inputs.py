@@ -206,7 +206,7 @@ def test_a_run_names_the_import_that_it_needs_and_does_not_make_it(simid, tiny_r
     config = shutil.copytree(tiny_run, Path("run")) / "config.json"
     config.write_text(config.read_text().replace("conftest:Tiny", "their_net:Net"))
     flags = "--workdir=run", "--out=e.npy", save_timed("a.npz", recorded(1, 1))
-    assert "needs --imports=their_net" in simid("embed", *flags).stderr
+    assert "needs `--imports=their_net`" in simid("embed", *flags).stderr
     assert not Path("imported").exists()
     assert simid("embed", "--imports=their_net", *flags).returncode == 0
     del sys.modules["their_net"]
