@@ -76,7 +76,8 @@ def studies(sheet: Sheet, baseline: Path, rooms: Path | None) -> None:
                 [s.seconds("train", *flags, f"--seed={n}") for s in (theirs, ours)] for n in seeds
             ]
             before, after = ([pair[at] for pair in pairs] for at in range(2))
-            sheet.compare(add(work, theirs, before, firsts[0]), add(work, ours, after, firsts[1]))
+            sides = add(work, theirs, before, firsts[0]), add(work, ours, after, firsts[1])
+            sheet.compare(*sides, "each checkout's own default model")
         if rooms:
             work, listed = "Four seeds on rooms", f"--seeds={','.join(map(str, _SEEDS))}"
             together = add(work, ours, [ours.seconds("sweep", *flags, listed)])
