@@ -87,14 +87,14 @@ class DataOptions(CaptureOptions):
         "Where prepared data is kept. Default: $TFDS_DATA_DIR or ~/tensorflow_datasets."
     )
     builder_config: str | None = option(
-        "simulated: small or xrf55. For `prepare` also xrf55: filtered or raw; wi_per81: csi, "
-        "amplitudes or heatmaps."
+        "simulated: small, sessions or xrf55. For `prepare` also xrf55: filtered or raw; wi_per81: "
+        "csi, amplitudes or heatmaps."
     )
     pattern: str | None = option(
-        "folder: labels from paths, as {scene}/{person}_{action}_{take}.npy."
+        "folder: labels from paths, as {session}/{scene}/{person}_{action}_{take}.npy."
     )
     manifest: str | None = option(
-        "folder: a CSV with columns file, person, and perhaps action, scene."
+        "folder: a CSV with columns file, person, and perhaps action, scene, session."
     )
     protocol: str | None = option(
         "xrf55: cpcs (default), ca, cp or cacp. wi_per81: official (default), a_to_b or unseen."
@@ -103,12 +103,14 @@ class DataOptions(CaptureOptions):
     test_actions: tuple[str, ...] | None = option("Actions to hold out of training and test on.")
     test_scenes: tuple[str, ...] | None = option("Scenes to hold out of training and test on.")
     hold_out: str | None = option(
-        "What to test on without --test_* flags. Default: people if there are 8, else later takes.",
-        choices=("people", "takes"),
+        "What to test on without --test_* flags. Default: people if there are 8, else later "
+        "sessions, else later takes.",
+        choices=("people", "sessions", "takes"),
     )
     validation_fold: str | None = option(
         "Test on a part of the training side instead, as in 2/3 for the second of three."
     )
+    test_sessions: tuple[str, ...] | None = option("Sessions to hold out of training and test on.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,15 +28,16 @@ def _gallery(flags: Flags) -> Gallery:
 def enroll(flags: Flags, files: list[str]) -> Answer:
     """`simid enroll`, of one person's files or of a labelled folder."""
     folder, person = flags(own.LabelledFolder), flags(own.Person).person
+    session = flags(own.Session).session
     if not folder.given():
         if not files:
             raise InputError("enroll takes --person and FILE..., or --source and --pattern")
         person, gallery = required("person", person), _gallery(flags)
-        left_out = gallery.enroll(person, files, flags(CaptureOptions))
+        left_out = gallery.enroll(person, files, flags(CaptureOptions), session=session)
         return people_answer(gallery.people(), f"Enrolled {person}")._replace(failed=bool(left_out))
-    if files or person:
+    if files or person or session:
         raise InputError(
-            f"--{min(folder.given())} labels the files itself; give no --person or FILE"
+            f"--{min(folder.given())} labels the files itself; give no --person, --session or FILE"
         )
     gallery = _gallery(flags)
     left_out = gallery.enroll_folder(**vars(folder), options=flags(CaptureOptions))

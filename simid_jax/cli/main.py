@@ -89,7 +89,7 @@ COMMANDS = {
     "enroll": Command(
         "Add a person's files to a gallery, or a whole labelled folder.",
         "identifying.enroll",
-        (*_GALLERY, own.Person, own.LabelledFolder, CaptureOptions),
+        (*_GALLERY, own.Person, own.Session, own.LabelledFolder, CaptureOptions),
         "[FILE...]",
     ),
     "identify": Command(

@@ -98,6 +98,13 @@ class Person(Options):
 
 
 @dataclasses.dataclass(frozen=True)
+class Session(Options):
+    """When the files to enrol were recorded."""
+
+    session: str | None = option("Their sitting or day. A person's sessions weigh equally.")
+
+
+@dataclasses.dataclass(frozen=True)
 class Decision(Options):
     """How `identify` answers. The fields are arguments of `Gallery.identify`."""
 

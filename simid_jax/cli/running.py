@@ -10,6 +10,7 @@ from simid_jax import cluster, devices, runs
 from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
 from simid_jax.cli.options import Pictures, Run, Sweep, required
+from simid_jax.data import omissions
 from simid_jax.errors import InputError
 from simid_jax.files import absolute
 from simid_jax.options import (
@@ -49,6 +50,7 @@ def prepare(flags: Flags, files: list[str]) -> Answer:
     ):
         raise InputError("--png_tree takes --dataset=wi_per81 and its heatmaps config")
     builder = source.prepare(source.picture_config if png_tree else options.builder_config)
+    omissions.report([one._replace(person="") for one in source.unreadable_in(builder)], (), "")
     if png_tree:
         builder.write_png_tree(absolute(png_tree))
     splits = {name: split.num_examples for name, split in builder.info.splits.items()}

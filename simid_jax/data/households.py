@@ -15,7 +15,7 @@ _FEWEST_TAKES = 3
 _FEWEST_PARTS = 4  # Two to train on, a gap, and a query.
 
 
-def suits_later_takes(table: Table) -> bool:
+def are_too_few_to_hold_out(table: Table) -> bool:
     """Whether people are too few to hold out, or have nothing to be compared with if they are."""
     is_single = np.median(np.bincount(table.cells())) < 2
     return len(table.people) < FEWEST_PEOPLE_TO_HOLD_OUT or bool(is_single)
@@ -35,7 +35,7 @@ def later_takes_split(table: Table, windows: Int[np.ndarray, " recordings"]) -> 
     Of two takes, the first is cut into parts. A single one is cut in time, with a gap before its
     queries. `windows` is how many windows fit into each recording.
     """
-    cells = table.cells()
+    cells = table.within_sessions().cells()
     order = np.argsort(number(cells, table.take, table.origin))
     earlier, later, cut = [], [], 0
     for rows in np.split(order, np.bincount(cells).cumsum()[:-1]):
@@ -65,6 +65,14 @@ def later_takes_split(table: Table, windows: Int[np.ndarray, " recordings"]) -> 
     done += ["the end of each single recording, after a gap"] if cut else []
     description = "held out: " + " and ".join(done)
     return Split(train, dataclasses.replace(test, role=role), None, description, ranks_probes=False)
+
+
+def cut_where_few(table: Table, windows: Int[np.ndarray, " recordings"]) -> Table:
+    """For training: the recordings of anyone with too few takes of an action, in parts."""
+    cells = table.cells()
+    parts = np.where(np.bincount(cells)[cells] < _FEWEST_TAKES, windows.clip(1, MOST_PARTS), 1)
+    cut = [_parts(table[np.array([row])], parts[row]) for row in np.flatnonzero(parts > 1)]
+    return Table.joined([table[parts == 1], *cut])
 
 
 def _parts(one: Table, count: int) -> Table:

@@ -15,7 +15,7 @@ from simid_jax.data.table import canonical
 from simid_jax.errors import InputError, listing
 from simid_jax.files import AnyPath, as_spelled, is_remote
 
-FIELDS = ("person", "action", "scene", "take")
+FIELDS = ("person", "action", "scene", "take", "session")
 """What a pattern or a manifest can say about a file."""
 Labels = dict[str, str]
 """A file's label for each of the `FIELDS` that is given."""
@@ -194,7 +194,7 @@ def from_manifest(manifest: AnyPath, root: AnyPath, paths: Sequence[str]) -> dic
     for line, row in rows:
         cells = dict(zip(names, row, strict=False))
         labels = {field: _composed(cells.get(field, "")) for field in FIELDS if field in names}
-        for field in ("file", "person", "action", "scene"):
+        for field in ("file", "person", "action", "scene", "session"):
             if field in names and not cells.get(field):
                 raise InputError(f"--manifest={manifest}: line {line} has no {field}")
         file = cells["file"].replace("\\", "/").removeprefix("./")

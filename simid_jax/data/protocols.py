@@ -1,12 +1,11 @@
 """Which recordings train, validate and test."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 
 import numpy as np
 
-from simid_jax.data.table import PROBE, Split, Table, canonical, natural_order, number
+from simid_jax.data.table import PROBE, Labels, Split, Table, canonical, natural_order, number
 from simid_jax.errors import InputError, listing, one_of
 
 XRF55_PROTOCOLS = ("cpcs", "ca", "cp", "cacp")
@@ -17,8 +16,6 @@ XRF55_ONE_PERSON_ACTIONS = (*range(1, 16), *range(23, 56))
 XRF55_TAKES = 20
 _XRF55_TEST_ACTIONS = (*range(12, 16), *range(27, 31), *range(41, 45), *range(52, 56))
 
-_log = logging.getLogger(__name__)
-
 
 def xrf55_split(table: Table, protocol: str) -> Split:
     """The four splits of SimID's section 4.1."""
@@ -27,8 +24,13 @@ def xrf55_split(table: Table, protocol: str) -> Split:
     usable = np.isin(action, XRF55_ONE_PERSON_ACTIONS)
     train, test = usable & (scene == 1), usable & (scene == 1)
     if protocol == "cpcs":
-        train &= ~np.isin(person, [XRF55_PEOPLE[other] for other in (2, 3, 4)])
-        test = usable & (scene != 1)
+        travelled = np.isin(person, [XRF55_PEOPLE[other] for other in (2, 3, 4)])
+        return Split(
+            table[train & ~travelled],
+            table[usable & (scene != 1)],
+            description=protocol,
+            elsewhere=table[train & travelled],
+        )
     if protocol in ("ca", "cacp"):
         train &= ~np.isin(action, _XRF55_TEST_ACTIONS)
         test &= np.isin(action, _XRF55_TEST_ACTIONS)
@@ -84,12 +86,13 @@ def held_out_split(
     people: Sequence[str] = (),
     actions: Sequence[str] = (),
     scenes: Sequence[str] = (),
+    sessions: Sequence[str] = (),
 ) -> Split:
     """Trains on what matches none of the lists, and tests on what matches all that are given.
 
     With none given, the last third of the people are held out.
     """
-    if not (people or actions or scenes):
+    if not (people or actions or scenes or sessions):
         everyone = table.people
         if len(everyone) < 4:
             raise InputError(
@@ -97,13 +100,17 @@ def held_out_split(
                 "--test_scenes"
             )
         people = everyone[-max(2, round(len(everyone) / 3)) :]
-    given = {"people": people, "actions": actions, "scenes": scenes}
-    columns = {"people": table.person, "actions": table.action, "scenes": table.scene}
-    masks = [matches(columns[name], v, f"--test_{name}") for name, v in given.items() if v]
+    given = {"people": people, "actions": actions, "scenes": scenes, "sessions": sessions}
+    columns = dict(
+        zip(given, (table.person, table.action, table.scene, table.session), strict=True)
+    )
+    masks = {name: matches(columns[name], v, f"--test_{name}") for name, v in given.items() if v}
+    trained, tested = ~np.any([*masks.values()], 0), np.all([*masks.values()], 0)
+    elsewhere = ~tested & masks.get("people", True) & masks.get("actions", True)
     description = "held out: " + "; ".join(
         f"{name} {', '.join(map(canonical, labels))}" for name, labels in given.items() if labels
     )
-    return Split(table[~np.any(masks, 0)], table[np.all(masks, 0)], description=description)
+    return Split(table[trained], table[tested], description=description, elsewhere=table[elsewhere])
 
 
 def crossed(
@@ -121,25 +128,30 @@ def crossed(
             raise InputError(f"--support_{name} and --query_{name} must name two different {name}s")
         support &= matches(column, [first], f"--support_{name}")
         query &= matches(column, [second], f"--query_{name}")
-    return table if support.all() else table.with_roles(support, query)
+    if support.all():
+        return table
+    undated = dataclasses.replace(table, session=Labels.of([""] * len(table)))
+    return undated.with_roles(support, query)
 
 
-def fit_for_episodes(table: Table, side: str, quiet: bool = False) -> np.ndarray:
-    """Which recordings an episode could ever use. It reports the rest."""
+def comparable(table: Table) -> np.ndarray:
+    """Which recordings an episode could ever use: they have a second one, and a second person."""
     if not len(table):
-        raise InputError(f"no recordings are left for {side}")
-    groups, cells, is_probe = table.groups(), table.cells(), table.role == PROBE
+        return np.zeros(0, bool)
+    groups, is_probe = table.groups(), table.role == PROBE
+    cells = number(groups, table.person)
     counts, probes = np.bincount(cells), np.bincount(cells, is_probe)
     usable = ((probes > 0) & (probes < counts) if is_probe.any() else counts > 1)[cells]
     one_each = np.unique(cells[usable], return_index=True)[1]
-    usable &= np.bincount(groups[usable][one_each], minlength=groups.max() + 1)[groups] > 1
-    if not usable.any():
+    return usable & (np.bincount(groups[usable][one_each], minlength=groups.max() + 1)[groups] > 1)
+
+
+def fit_for_episodes(table: Table, side: str) -> np.ndarray:
+    """As `comparable`, but it refuses a table without any."""
+    if not len(table):
+        raise InputError(f"no recordings are left for {side}")
+    if not (usable := comparable(table)).any():
         raise InputError(f"{side} needs an action with two recordings each of two people")
-    if not usable.all() and not quiet:
-        _log.warning(
-            "Left out of %s, having no second recording or person to compare with: %s",
-            *(side, listing(table.origin[~usable])),
-        )
     return usable
 
 

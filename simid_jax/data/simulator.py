@@ -20,7 +20,7 @@ _CORNERS = np.array([[-1, -1, 0], [1, 1, 0], [1, -1, 0], [-1, 1, 0]]) * 1.55 + [
 _BODY = np.array([[0, 0, 0.65], [-0.2, 0, 0.55], [0.2, 0, 0.55], [-0.08, 0, 0.28], [0.08, 0, 0.28]])
 _REFLECTIVITY = np.array([0.5, 0.2, 0.2, 0.15, 0.15])
 _REACH = np.array([0.015, 0.05, 0.05, 0.03, 0.03])[:, None]
-_ROOM, _PERSON, _ACTION, _HABIT, _TAKE = range(5)
+_ROOM, _PERSON, _ACTION, _HABIT, _TAKE, _SESSION, _STANCE = range(7)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Simulator:
     """Metres by which a person's position differs from take to take."""
     noise: float = 0.05
     seed: int = 0
+    sessions: int = 1
+    """Each has all the takes. From the second on, the room and where people stand have drifted."""
+    drift: float = 0.02
+    """Metres by which scatterers and people's positions differ between sessions."""
 
     @property
     def channels(self) -> int:
@@ -45,31 +49,39 @@ class Simulator:
         return self.receivers * _ANTENNAS * _SUBCARRIERS
 
     def labels(self) -> list[tuple[int, ...]]:
-        """Scene, person, action and take of every recording."""
-        counts = (self.scenes, self.people, self.actions, self.takes)
+        """Scene, person, action and take of every recording, and its session if there are several."""
+        counts = [self.scenes, self.people, self.actions, self.takes]
+        counts += [self.sessions] if self.sessions > 1 else []
         return list(itertools.product(*(range(1, count + 1) for count in counts)))
 
     def table(self) -> Table:
         """The labels of `recordings`."""
-        scene, person, action, _ = zip(*self.labels(), strict=True)
+        scene, person, action, _, *session = zip(*self.labels(), strict=True)
         origin = ["_".join(map(str, label)) for label in self.labels()]
-        return Table.of(person, action=action, scene=scene, origin=origin)
+        dated = {"session": session[0]} if session else {}
+        return Table.of(person, action=action, scene=scene, origin=origin, **dated)
 
     def recordings(self) -> Float[np.ndarray, "recordings time channels"]:
         """Every recording, in the order of `labels`."""
         return np.stack([self.recording(*label) for label in self.labels()])
 
     def recording(
-        self, scene: int, person: int, action: int, take: int
+        self, scene: int, person: int, action: int, take: int, session: int = 1
     ) -> Float[np.ndarray, "time channels"]:
         """Amplitudes, with subcarriers fastest. The same labels always give the same recording."""
         room = self._random(_ROOM, scene)
-        chance = self._random(_TAKE, scene, person, action, take)
+        chance = self._random(_TAKE, scene, person, action, take + (session - 1) * self.takes)
         scatterers = room.uniform([-3, -3, 0], [3, 3, 2.6], (1, _SCATTERERS, 3))
+        parts, reflectivity = self._body(person, action, chance)
+        if session > 1:
+            scatterers += self._random(_SESSION, scene, session).normal(
+                0, self.drift, scatterers.shape
+            )
+            parts[..., :2] += self._random(_STANCE, person, session).normal(0, self.drift, 2)
         midway = (_CORNERS[0] + _CORNERS[1 : 1 + self.receivers])[None] / 2
         static = self._paths(scatterers, room.uniform(0.3, 1.0, _SCATTERERS))
         static += self._paths(midway, np.full(self.receivers, 1 / self.receivers))
-        channel = static + self._paths(*self._body(person, action, chance))
+        channel = static + self._paths(parts, reflectivity)
         noise = chance.standard_normal((*channel.shape, 2), np.float32).view(np.complex64)[..., 0]
         gain = np.exp(0.03 * chance.standard_normal((self.length, 1)) + 0.05 * chance.normal())
         return (20 * gain * np.abs(channel + self.noise * noise)).astype(np.float32)

@@ -10,8 +10,8 @@ import numpy as np
 
 from simid_jax.errors import InputError
 
-GALLERY, PROBE = "gallery", "probe"
-_LABEL_COLUMNS = ("person", "action", "scene", "take", "role")
+GALLERY, PROBE, ELSEWHERE = "gallery", "probe", "elsewhere"
+_LABEL_COLUMNS = ("person", "action", "scene", "session", "take", "role")
 # NumPy's functions that compare two arrays, with their names for the two.
 _COMPARING: dict[Any, tuple[str, str]] = {
     np.isin: ("element", "test_elements"),
@@ -79,10 +79,19 @@ def number(*columns: np.ndarray) -> np.ndarray:
     """Numbers each distinct combination of the columns' labels from 0, in natural order."""
     combined = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        labels, codes = np.unique(column.astype(str), return_inverse=True)
-        rank = np.argsort(np.searchsorted(labels, natural_order(labels)))
-        combined = np.unique(combined * len(labels) + rank[codes], return_inverse=True)[1]
+        are_counts = column.dtype.kind in "iu"
+        labels, codes = np.unique(column if are_counts else column.astype(str), return_inverse=True)
+        if not are_counts:
+            codes = np.argsort(np.searchsorted(labels, natural_order(labels)))[codes]
+        combined = np.unique(combined * len(labels) + codes, return_inverse=True)[1]
     return combined.astype(np.int32)
+
+
+def rank_within(owner: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+    """As `number`, but from 0 again for each owner. Owners are numbers."""
+    combined, first = number(owner, *columns), np.full(owner.max(initial=0) + 1, len(owner))
+    np.minimum.at(first, owner, combined)
+    return combined - first[owner]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +101,10 @@ class Table:
     person: np.ndarray
     action: np.ndarray
     scene: np.ndarray
+    session: np.ndarray
+    """One sitting or day. People with the same label share its conditions."""
+    turn: np.ndarray
+    """Recordings meet in an episode only if this is equal. `within_sessions` sets it."""
     take: np.ndarray
     """Orders a person's recordings in time. Where it is empty, their origins do."""
     origin: np.ndarray
@@ -101,7 +114,10 @@ class Table:
     part: np.ndarray
     """Where it starts and stops within its capture, as two fractions. By default, 0 and 1."""
     role: np.ndarray
-    """`gallery` for support only, `probe` for queries only, or empty for both."""
+    """`gallery` for support only, `probe` for queries only, or empty for both.
+
+    `elsewhere` is support only for the test across sessions.
+    """
     row: np.ndarray
     """Where the signal is, in the array or data set that the table was made for."""
 
@@ -125,6 +141,7 @@ class Table:
             part=np.asarray(columns.get("part", np.tile([0, 1], (count, 1))), float),
             origin=np.asarray(columns.get("origin", np.arange(count)), str),
             window=np.asarray(columns.get("window", np.zeros(count)), int),
+            turn=np.asarray(columns.get("turn", np.zeros(count)), int),
             row=np.arange(count),
         )
 
@@ -151,20 +168,44 @@ class Table:
         """The recordings in either mask, with their role."""
         return dataclasses.replace(self, role=np.where(gallery, GALLERY, PROBE))[gallery | probe]
 
+    def in_role(self, role: str) -> Self:
+        """The same recordings, all in one role."""
+        return dataclasses.replace(self, role=np.full(len(self), role))
+
     def without_roles(self) -> Self:
         """The same recordings, each of which may be support or query."""
-        return dataclasses.replace(self, role=np.full(len(self), ""))
+        return self.in_role("")
+
+    @property
+    def has_sessions(self) -> bool:
+        """Whether anyone was recorded in several sessions."""
+        if not len(self) or (self.session == self.session[:1]).all():
+            return False
+        return bool(rank_within(number(self.person), self.session).any())
+
+    def within_sessions(self) -> Self:
+        """For episodes in which each person is in one session: all in their first, or their second."""
+        if not self.has_sessions:
+            return self
+        turn = rank_within(number(self.action, self.person), self.scene, self.session)
+        blank = Labels.of([""] * len(self))
+        return dataclasses.replace(self, scene=blank, session=blank, turn=turn)
 
     def groups(self) -> np.ndarray:
         """Which recordings may meet in an episode, as a number for each.
 
         An episode is one action. Where every person was recorded in several scenes it is also one
         scene. A column in which support and queries differ on purpose is ignored.
+
+        Where people have several sessions, an episode spans sessions and scenes. It spans actions
+        too, unless people mostly repeat theirs in another session.
         """
-        columns = [] if self._differs_by_role(self.action) else [self.action]
-        if not self._differs_by_role(self.scene) and self._everyone_in_several_scenes():
+        if self.has_sessions:
+            return number(self.action if self._repeats_actions() else self.turn)
+        columns = [] if self.differs_by_role(self.action) else [self.action]
+        if not self.differs_by_role(self.scene) and self._everyone_in_several_scenes():
             columns.append(self.scene)
-        return number(*columns) if columns else np.zeros(len(self), np.int32)
+        return number(*columns, self.turn)
 
     def cells(self) -> np.ndarray:
         """A number for each person within each group."""
@@ -179,9 +220,19 @@ class Table:
             if len(labels) == 1 and min(labels)
         )
 
-    def _differs_by_role(self, column: np.ndarray) -> bool:
+    def differs_by_role(self, column: np.ndarray) -> bool:
+        """Whether support and queries have no label of this column in common."""
         gallery, probe = set(column[self.role == GALLERY]), set(column[self.role == PROBE])
         return bool(gallery) and not gallery & probe
+
+    def _repeats_actions(self) -> bool:
+        """Whether keeping to one action leaves most of those who return a second session."""
+        person, cell = number(self.person), number(self.person, self.action)
+        returns, repeats = (
+            np.bincount(owner, rank_within(owner, self.session))[owner] > 0
+            for owner in (person, cell)
+        )
+        return bool(2 * repeats.sum() > returns.sum())
 
     def _everyone_in_several_scenes(self) -> bool:
         first = np.unique(number(self.person, self.scene), return_index=True)[1]
@@ -198,3 +249,7 @@ class Split:
     description: str = ""
     ranks_probes: bool = True
     """Whether a test with roles is also scored as retrieval."""
+    elsewhere: Table | None = None
+    """From other sessions or scenes than the test's: further support for the test across those."""
+    left_out: Sequence[tuple[str, str, str]] = ()
+    """The file, the person and the reason, for each recording that is on no side for a fault."""

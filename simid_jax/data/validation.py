@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 
-from simid_jax.data.table import Split, Table, natural_order, number
+from simid_jax.data.sessions import holding_out, session_folds
+from simid_jax.data.table import Split, Table, natural_order, number, rank_within
 from simid_jax.errors import InputError
 
 # The fewest labels that a side needs: an episode takes two people.
@@ -26,15 +27,17 @@ def parse_fold(text: str) -> tuple[int, int]:
 def most_folds(split: Split) -> int:
     """Into how many parts the training side can be divided."""
     train, columns = split.train, _held_out_columns(split)
+    if _holds_out_sessions(split):
+        return int(rank_within(number(train.person), train.session).max()) + 1
     if columns:
         return min(len(set(getattr(train, name))) // _FEWEST[name] for name in columns)
-    return int(np.bincount(train.without_roles().cells()).min())
+    return int(np.bincount(train.without_roles().within_sessions().cells()).min())
 
 
 def validation_split(split: Split, fold: int, folds: int) -> Split:
     """Tests on one of so many parts of the training side, and trains on the rest.
 
-    Where the test has new people, actions or scenes, so has the part. Otherwise it is some of each
+    Where the test has new people, sessions, actions or scenes, so has the part. Otherwise it is some of each
     person's takes, with the others as their support, or else the data set's own validation set.
     """
     train, columns = split.train, _held_out_columns(split)
@@ -42,7 +45,11 @@ def validation_split(split: Split, fold: int, folds: int) -> Split:
         return Split(train, split.validation, description="validation: the data set's own")
     if folds > (most := most_folds(split)):
         what = " and ".join(_PLURALS[name] for name in columns) or "takes"
+        what = "sessions" if _holds_out_sessions(split) else what
         raise InputError(f"the training side's {what} make {most} folds at most, not {folds}")
+    if _holds_out_sessions(split):
+        description = f"validation: part {fold} of {folds} of each person's training sessions"
+        return holding_out(train, session_folds(train, folds) == fold - 1, description)
     if not columns:
         train = train.without_roles()
         held = _take_folds(train, folds) == fold - 1
@@ -58,8 +65,19 @@ def validation_split(split: Split, fold: int, folds: int) -> Split:
         test = _first_capture_as_gallery(test)
     description = "validation: " + "; ".join(parts)
     return dataclasses.replace(
-        split, train=train[~np.any(masks, 0)], test=test, description=description
+        split,
+        train=train[~np.any(masks, 0)],
+        test=test,
+        description=description,
+        elsewhere=train[~masks[0]] if columns == ["scene"] else None,
     )
+
+
+def _holds_out_sessions(split: Split) -> bool:
+    """Whether people are tested on new sessions, and the training side has some to spare."""
+    train, test = (set(zip(t.person, t.session, strict=True)) for t in (split.train, split.test))
+    returns = not set(split.train.person).isdisjoint(split.test.person)
+    return returns and train.isdisjoint(test) and split.train.has_sessions
 
 
 def _held_out_columns(split: Split) -> list[str]:
@@ -74,7 +92,7 @@ def _held_out_columns(split: Split) -> list[str]:
 
 def _take_folds(table: Table, folds: int) -> np.ndarray:
     """A fold for each recording, of each person's takes that follow one another."""
-    cells = table.cells()
+    cells = table.within_sessions().cells()
     rank = np.argsort(np.argsort(number(cells, table.take, table.origin), kind="stable"))
     counts = np.bincount(cells)
     return (rank - (counts.cumsum() - counts)[cells]) * folds // counts[cells]

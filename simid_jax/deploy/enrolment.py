@@ -1,5 +1,6 @@
 """What goes into a gallery: usable names, each recording once, and a folder's files by person."""
 
+import hashlib
 import logging
 
 import numpy as np
@@ -24,16 +25,27 @@ def checked_name(person: str) -> str:
     return name
 
 
+def session_number(label: str | None) -> int:
+    """The same for any spelling of a label, and 0 for none."""
+    if not (spelled := canonical("" if label is None else label)):
+        return 0
+    return 1 + int.from_bytes(hashlib.blake2b(spelled.encode(), digest_size=7).digest())
+
+
 def files_by_person(
     source: str | None, pattern: str | None, manifest: str | None
-) -> list[tuple[str, AnyPath]]:
-    """Each labelled file after its person, in natural order. Labels match as they do in training."""
+) -> list[tuple[str, AnyPath, str]]:
+    """Each file between its person and its session, in natural order. Labels match as in training."""
     root, labels, unlabelled = labelling.labelled_files(source, pattern, manifest)
     if unlabelled:
         _log.warning("Left out, having no labels: %s", listing(unlabelled))
     spelled: dict[str, str] = {}
     return [
-        (spelled.setdefault(canonical(labels[file]["person"]), labels[file]["person"]), root / file)
+        (
+            spelled.setdefault(canonical(labels[file]["person"]), labels[file]["person"]),
+            root / file,
+            labels[file].get("session", ""),
+        )
         for file in natural_order(labels)
     ]
 

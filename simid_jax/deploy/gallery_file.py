@@ -19,7 +19,7 @@ from simid_jax.errors import InputError, listing
 from simid_jax.files import check_format, is_remote, remove_partial_files, write_atomically
 
 FORMAT_VERSION = 2
-_COLUMNS = ("embeddings", "windows", "scatter", "learned")
+_COLUMNS = ("embeddings", "windows", "scatter", "learned", "session")
 
 
 def folded(name: str) -> str:
@@ -43,17 +43,33 @@ class Roll:
     """0 where that is not known, as in format 1."""
     scatter: Float[np.ndarray, " recordings"]
     learned: Bool[np.ndarray, " recordings"]
+    session: Int[np.ndarray, " recordings"]
+    """A hash of its label, or 0 for none."""
 
     @classmethod
     def of_embeddings(
-        cls, model: str, names: Sequence[str], counts: Sequence[int], embeddings: np.ndarray
+        cls,
+        model: str,
+        names: Sequence[str],
+        counts: Sequence[int],
+        embeddings: np.ndarray,
+        session: int = 0,
     ) -> Self:
         """For recordings of which nothing else is known."""
         unknown, person = (
             np.zeros(len(embeddings), np.float32),
             np.arange(len(names)).repeat(counts),
         )
-        return cls(model, names, person, embeddings, unknown, unknown, unknown.astype(bool))
+        return cls(
+            model,
+            names,
+            person,
+            embeddings,
+            unknown,
+            unknown,
+            unknown.astype(bool),
+            np.full(len(person), session, np.int64),
+        )
 
     def counts(self) -> dict[str, int]:
         """Each person's number of recordings."""

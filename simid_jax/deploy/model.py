@@ -152,7 +152,7 @@ class TrainedModel:
         pipeline = pipeline.reading_as(options)
         windows, marks = pipeline.windows(capture), self.trained.seen.marks
         learned = check_learned and Fingerprint.of(capture.csi).is_among(marks)
-        return _Cut(capture.name, windows, pipeline.seconds(capture, windows.starts), learned)
+        return _Cut(capture.name, windows, pipeline.seconds(capture, windows), learned)
 
     def _embedded(self, waiting: Sequence[_Cut | InputError]) -> Iterator[Examined | InputError]:
         by_shape: dict[tuple[int, ...], list[np.ndarray]] = {}  # Pictures differ from windows.

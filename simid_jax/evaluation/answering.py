@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from simid_jax import devices
-from simid_jax.data.episodes import Episode, EpisodePool, draw_episode
+from simid_jax.data.episodes import Episode, EpisodePool
 from simid_jax.evaluation.predictors import Predictor
 from simid_jax.evaluation.progress import even_spans, timed_spans
 from simid_jax.evaluation.tally import Tally
@@ -40,9 +40,7 @@ def nth_episode(
     used_shots: Array | None = None,
 ) -> Episode:
     """Each episode has its own key, so chunk size and device count cannot change it."""
-    return draw_episode(
-        jax.random.fold_in(key, index), pool, shots, ways=ways, used_shots=used_shots
-    )
+    return pool.test_episode(jax.random.fold_in(key, index), shots, ways, used_shots)
 
 
 def _answer(

@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from simid_jax import devices
-from simid_jax.data.episodes import EpisodePool
+from simid_jax.data.session_episodes import pool_for_test
 from simid_jax.data.table import GALLERY, Table, number
 from simid_jax.evaluation.answering import common_width, tally_episodes
 from simid_jax.evaluation.embedding import checked_embeddings
-from simid_jax.evaluation.intervals import effective_count
+from simid_jax.evaluation.intervals import effective_count, sessions_worth
 from simid_jax.evaluation.predictors import Predictor, from_embeddings
 from simid_jax.evaluation.results import FewShotResult
 from simid_jax.evaluation.tally import Tally, summarise
@@ -33,9 +33,10 @@ def evaluate_few_shot(
 ) -> list[FewShotResult]:
     """One result for each shot count. An episode has one query, as in SimID's section 3.3.
 
-    `static` holds each recording's time-averaged amplitude, for the static control.
+    `static` holds each recording's time-averaged amplitude, for the static control. If people
+    have several sessions, no support is from the query's. `table.within_sessions()` undoes that.
     """
-    pool = EpisodePool.of(table, max(shots), ways)
+    pool = pool_for_test(table, max(shots), ways)
 
     def predictor(values: np.ndarray | Predictor, scorer: Scorer) -> Predictor:
         if not isinstance(values, Predictor):
@@ -47,13 +48,21 @@ def evaluate_few_shot(
     if static is not None:
         predictors.append(predictor(static, L2()))
     episode_ways = np.minimum(pool.people_per_group, ways or len(table))
-    evidence = effective_count(_query_probabilities(table), number(table.origin), episodes)
+    origins = number(table.origin)
+    session = None if pool.session is None else number(table.session)
+    evidence = (
+        effective_count(_query_probabilities(table), origins, episodes) if session is None else 0
+    )
     person, people = number(table.person), table.people
     width = common_width(predictors, shots, episodes, int(episode_ways.max()))
     results = []
     for count in shots:
         tallies = [Tally(person, people) for _ in predictors]
         tally_episodes(predictors, tallies, pool, count, episodes, ways, seed, width=width)
+        if session is not None:
+            evidence = sessions_worth(
+                tallies[0].queries, tallies[0].right, session, origins, episodes
+            )
         results.append(
             summarise(
                 *tallies,

@@ -21,6 +21,31 @@ def effective_count(
     return 1 / (float(np.square(shares).sum()) + 1 / draws)
 
 
+def sessions_worth(
+    queries: Float[np.ndarray, " recordings"],
+    right: Float[np.ndarray, " recordings"],
+    session: Int[np.ndarray, " recordings"],
+    origins: Int[np.ndarray, " recordings"],
+    draws: float = math.inf,
+) -> float:
+    """How many independent queries a test is worth whose independent units are its sessions.
+
+    As in Korn and Graubard (1998), it is the count that has the variance between sessions, lowered
+    by Student's t. It lies between the number of sessions and that of the captures.
+    """
+    from scipy.special import stdtrit
+
+    least, most = (effective_count(queries, unit, draws) for unit in (session, origins))
+    asked, hits = (np.bincount(session, values) / queries.sum() for values in (queries, right))
+    rate, count = hits.sum(), np.count_nonzero(asked)
+    if count < 2 or (variance := np.square(hits - rate * asked).sum()) < 1e-18:
+        return min(least, most)
+    worth = (
+        rate * (1 - rate) / variance * (count - 1) / count * (_Z / stdtrit(count - 1, 0.975)) ** 2
+    )
+    return float(min(max(worth, least), most))
+
+
 def wilson(rate: float, count: float) -> list[float]:
     """Wilson's score interval for a rate seen in `count` independent trials."""
     centre = rate + _Z**2 / (2 * count)

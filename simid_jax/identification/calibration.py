@@ -14,8 +14,6 @@ from simid_jax.identification.impostors import (
     Pairs,
     Points,
     Tail,
-    mean_noise,
-    mean_of_the_others,
     own_distances,
 )
 from simid_jax.identification.noise import (
@@ -23,6 +21,7 @@ from simid_jax.identification.noise import (
     Residuals,
     Sample,
     Subspace,
+    mean_noise,
     passing_noises,
     typical,
 )
@@ -44,6 +43,8 @@ class Fold(NamedTuple):
     person: Int[np.ndarray, " recordings"]
     group: Int[np.ndarray, " recordings"]
     """People are compared within a group, where they are most alike."""
+    session: Int[np.ndarray, " recordings"] | int = 0
+    """Numbers from 1, where people have several. They are then compared across sessions."""
 
 
 class _Group(NamedTuple):
@@ -75,6 +76,8 @@ class Calibration:
         single = typical(np.concatenate([g.whole.single_window_noises() for g in groups]))
         passing = typical(np.concatenate([passing_noises(g.whole.evidence) for g in groups]))
         noise = Noise(single or passing or 0.0, passing)
+        drifts = np.concatenate([g.whole.drifts(noise.of(g.whole.evidence)) for g in groups])
+        noise = noise._replace(drift=max(0.0, typical(drifts) or 0.0))
         residuals = _residuals(groups, noise) if subspace else Residuals()
         people = len(np.unique(np.concatenate([fold.person for fold in folds])))
         most_rows = int((_MOST_PAIRS / len(groups)) ** 0.5)
@@ -114,13 +117,13 @@ class Calibration:
     @classmethod
     def from_tensors(cls, tensors: dict[str, np.ndarray]) -> Self:
         """The inverse of `to_tensors`."""
-        single, passing = tensors["noise"].tolist()
+        single, passing, drift = tensors["noise"].tolist()
         tails = zip(*(tensors[f"tails/{name}"] for name in _TAIL_FIELDS), strict=True)
         subspace = None
         if "centres" in tensors:
             subspace = Subspace(tensors["centres"], tensors["directions"])
         return cls(
-            noise=Noise(single, None if np.isnan(passing) else passing),
+            noise=Noise(single, None if np.isnan(passing) else passing, drift),
             tails=tuple(Tail(*fields) for fields in tails),
             residuals=Residuals(*tensors["residuals"].tolist()),
             own_reach=tensors["own_reach"].item(),
@@ -130,9 +133,10 @@ class Calibration:
 
 def _groups(fold: Fold) -> list[_Group]:
     middles = [len(recording.starts) // 2 for recording in fold.recordings]
-    whole = fold.space.evidence(fold.recordings)
+    whole = fold.space.evidence(fold.recordings, session=fold.session)
     single = fold.space.evidence(
-        [one.part(at, at + 1) for one, at in zip(fold.recordings, middles, strict=True)]
+        [one.part(at, at + 1) for one, at in zip(fold.recordings, middles, strict=True)],
+        session=fold.session,
     )
     groups = []
     for members in (fold.group == group for group in np.unique(fold.group)):
@@ -149,8 +153,8 @@ def _residuals(groups: Sequence[_Group], noise: Noise) -> Residuals:
         assert subspace
         outside.append(subspace.outside(deviations := whole.deviations()))
         total.append(energy(deviations))
-        residual.append(subspace.residual(person_means(whole.evidence.points, whole.person)))
-        expected.append(mean_noise(noise.of(whole.evidence), whole.person))
+        residual.append(subspace.residual(whole.means()))
+        expected.append(whole.mean_noise(noise.of(whole.evidence), noise.drift))
     share = typical(np.concatenate(outside) / (np.concatenate(total) + 1e-30)) or 0.0
     floor = np.median(np.concatenate(residual) - share * np.concatenate(expected))
     return Residuals(max(0.0, float(floor)), share)
@@ -164,24 +168,30 @@ def _points(group: _Group, points: np.ndarray, noise: np.ndarray, residuals: Res
 def _own_distances(group: _Group, noise: Noise, residuals: Residuals) -> np.ndarray:
     """From a window to the mean of its person's other recordings, over the noise of the two."""
     (whole, person), single = group.whole, group.single.evidence
-    rest = _points(group, *mean_of_the_others(whole.points, noise.of(whole), person), residuals)
+    rest = _points(group, *group.whole.others(noise.of(whole), noise.drift), residuals)
     own = _points(group, single.points, noise.of(single), residuals)
     return own_distances(own, rest)[np.bincount(person)[person] > 1]
 
 
 def _pairs(group: _Group, noise: Noise, residuals: Residuals, most: int) -> list[Pairs]:
-    def side(
-        points: np.ndarray, expected: np.ndarray, person: np.ndarray
-    ) -> tuple[Points, np.ndarray]:
-        rows = np.random.default_rng(0).permutation(len(points))[: max(most, 2)]
-        return _points(group, points[rows], expected[rows], residuals), person[rows]
+    (whole, person), single, sitting = group.whole, group.single.evidence, group.whole.sitting
 
-    (whole, person), single = group.whole, group.single.evidence
-    means = person_means(whole.points, person)
-    people = side(means, mean_noise(noise.of(whole), person), np.arange(len(means)))
-    windows = side(single.points, noise.of(single), person)
+    def side(
+        points: np.ndarray, expected: np.ndarray, like: np.ndarray
+    ) -> tuple[Points, np.ndarray]:
+        """`like` has a recording for each point, which gives its person and session."""
+        rows = np.random.default_rng(0).permutation(len(points))[: max(most, 2)]
+        return _points(group, points[rows], expected[rows] + noise.drift, residuals), like[rows]
+
+    def compared(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        strangers, apart = (of[ours, None] != of[theirs] for of in (person, whole.session))
+        return strangers & apart if (strangers & apart).any() else strangers
+
+    means, expected = person_means(whole.points, sitting), mean_noise(noise.of(whole), sitting)
+    people = side(means, expected, np.unique(sitting, return_index=True)[1])
+    windows = side(single.points, noise.of(single), np.arange(len(single)))
     return [
-        Pairs.between(first, second, ours[:, None] != theirs)
+        Pairs.between(first, second, compared(ours, theirs))
         for (first, ours), (second, theirs) in (
             (people, people),
             (windows, people),

@@ -47,6 +47,8 @@ class Evidence:
     """The mean squared distance of its windows from their mean."""
     learned: Bool[np.ndarray, " recordings"]
     """Whether the model was fitted to it, so that it looks quieter than a new recording will."""
+    session: Int[np.ndarray, " recordings"]
+    """Equal for recordings of one sitting or day, and 0 where none was named."""
 
     @classmethod
     def joined(cls, parts: Sequence["Evidence"]) -> Self:
@@ -101,7 +103,10 @@ class Space:
         return _in_blocks(lambda block: self._compare(block, prototypes), embeddings)
 
     def evidence(
-        self, recordings: Sequence[Embedded], learned: np.ndarray | bool = False
+        self,
+        recordings: Sequence[Embedded],
+        learned: np.ndarray | bool = False,
+        session: np.ndarray | int = 0,
     ) -> Evidence:
         """Pools each recording's windows."""
         counts = np.array([len(recording.starts) for recording in recordings])
@@ -115,7 +120,12 @@ class Space:
             scatter[several] = [windows.var(0).sum() for windows in own]
         windows = np.array([recording.independent_windows for recording in recordings], np.float32)
         return Evidence(
-            embeddings, self.points(embeddings), windows, scatter, np.full(len(counts), learned)
+            embeddings,
+            self.points(embeddings),
+            windows,
+            scatter,
+            np.full(len(counts), learned),
+            np.full(len(counts), session, np.int64),
         )
 
 

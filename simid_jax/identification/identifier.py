@@ -11,13 +11,11 @@ from jaxtyping import Float, Int
 from simid_jax.data.table import number
 from simid_jax.identification import limits
 from simid_jax.identification.calibration import Calibration
-from simid_jax.identification.evidence import Evidence, Space, energy, person_means
+from simid_jax.identification.evidence import Evidence, Space, energy
 from simid_jax.identification.impostors import (
     Limit,
     Pairs,
     Points,
-    mean_noise,
-    mean_of_the_others,
     own_distances,
     probit,
 )
@@ -28,6 +26,7 @@ FALSE_ACCEPT_RATE = 0.05
 
 _RECORDINGS_THAT_CALIBRATION_IS_WORTH = 20
 _RECORDINGS_THAT_LEARNED_ONES_ARE_WORTH = 2
+_SESSIONS_THAT_CALIBRATION_IS_WORTH = 10
 _MOST_PEOPLE_COMPARED, _MOST_RECORDINGS_COMPARED = 1024, 2048
 _SCORES_AT_ONCE = 2**24
 _LASTING_SHARE = 0.6
@@ -53,6 +52,8 @@ class Identifier:
     strangers reach with the same amount of noise. The run's calibration predicts that limit, and the
     enrolled people, each taken as a stranger to the rest, correct it for the place and the day.
     `learned` says that the model was trained on some of them.
+
+    A person's sessions weigh equally, and a query is taken to be from a new one.
     """
 
     def __init__(
@@ -71,8 +72,9 @@ class Identifier:
         self._enrolled = Sample(enrolled, person)
         self._compared = _at_most(self._enrolled)
         self.noise = self._measured_noise()
-        means = person_means(enrolled.points, person)
-        expected = mean_noise(self._recording_noise(enrolled), person)
+        self.noise = self.noise._replace(drift=self._measured_drift())
+        means = self._enrolled.means()
+        expected = self._enrolled.mean_noise(self._recording_noise(enrolled), self.noise.drift)
         self._residuals = self._measured_residuals(means, expected)
         self._centre = means.mean(0)
         self._people = self._points(means, expected)
@@ -117,7 +119,7 @@ class Identifier:
         return (queries[start : start + size] for start in range(0, len(queries), size))
 
     def _judged(self, queries: Evidence, rate: float | None, top: int) -> Verdicts:
-        own = self._points(queries.points, self._query_noise(queries))
+        own = self._points(queries.points, self._query_noise(queries) + self.noise.drift)
         distance = own.points @ self._people.points.T
         distance *= -2
         distance += self._lengths
@@ -162,7 +164,7 @@ class Identifier:
     def _usual_noise(self) -> float:
         """Of a query like the enrolled recordings, and of a person."""
         recording = np.median(self._recording_noise(self._compared.evidence))
-        return float(recording + np.median(self._people.noise))
+        return float(recording + self.noise.drift + np.median(self._people.noise))
 
     @property
     def _knows_own_reach(self) -> bool:
@@ -172,12 +174,12 @@ class Identifier:
     def _own_pairs(self) -> Pairs:
         """Each enrolled person's recordings, as a stranger's queries against everyone else."""
         evidence, person = self._compared
-        expected = self._recording_noise(evidence)
-        people = self._points(person_means(evidence.points, person), mean_noise(expected, person))
+        expected, drift = self._recording_noise(evidence), self.noise.drift
+        people = self._points(self._compared.means(), self._compared.mean_noise(expected, drift))
         differ = person[:, None] != np.arange(len(people.noise))
         if self._held_out or not evidence.learned.all():
             differ &= ~evidence.learned[:, None]
-        return Pairs.between(self._points(evidence.points, expected), people, differ)
+        return Pairs.between(self._points(evidence.points, expected + drift), people, differ)
 
     @functools.cached_property
     def _fresh_repeats(self) -> np.ndarray:
@@ -188,6 +190,9 @@ class Identifier:
     @functools.cached_property
     def _prototypes(self) -> np.ndarray:
         evidence, person = self._enrolled
+        sittings = self._enrolled.sittings(evidence.embeddings)
+        if len(sittings[1]) > self.people:
+            return self.space.prototypes(*sittings)
         return self.space.prototypes(evidence.embeddings, person)
 
     def _points(self, points: np.ndarray, noise: np.ndarray) -> Points:
@@ -201,7 +206,7 @@ class Identifier:
         passing = typical(passing_noises(fresh))
         if not self.calibration:
             return Noise(typical(self._compared.single_window_noises()) or passing or 0.0, passing)
-        single, usual_passing = self.calibration.noise
+        single, usual_passing, _ = self.calibration.noise
         if self._household:
             factor = self._noise_of_new_over_learned(self.calibration.noise)
             # A long recording's later part was not learned, and its windows show the real noise.
@@ -209,18 +214,29 @@ class Identifier:
             return Noise(single, passing or (usual_passing and factor * usual_passing))
         if len(fresh) and fresh.windows.all():
             sample = Sample(fresh, number(person[~evidence.learned]))
-            spare, measured = len(fresh) - sample.people, typical(sample.single_window_noises())
+            spare, measured = (
+                len(fresh) - len(set(sample.sitting)),
+                typical(sample.single_window_noises()),
+            )
             trust = spare / (spare + _RECORDINGS_THAT_CALIBRATION_IS_WORTH)
             single += trust * ((measured or single) - single)
         return Noise(single, passing or usual_passing)
+
+    def _measured_drift(self) -> float:
+        usual = self.calibration.noise.drift if self.calibration else 0.0
+        drifts = self._compared.drifts(self._recording_noise(self._compared.evidence))
+        if (measured := typical(drifts)) is None:
+            return usual
+        trust = len(drifts) / (len(drifts) + _SESSIONS_THAT_CALIBRATION_IS_WORTH) if usual else 1
+        return usual + trust * (max(measured, 0.0) - usual)
 
     def _noise_of_new_over_learned(self, of_learned: Noise) -> float:
         """A model of few recordings makes those look several times quieter than any others."""
         if not (count := len(self._fresh_repeats)):
             return 1.0
-        evidence, person = self._compared
+        evidence = self._compared.evidence
         noise, none = of_learned.of(evidence), np.zeros(len(evidence))
-        rest = Points(*mean_of_the_others(evidence.points, noise, person), none)
+        rest = Points(*self._compared.others(noise, of_learned.drift), none)
         ratios = own_distances(Points(evidence.points, noise, none), rest)[self._fresh_repeats]
         return float(
             np.median(ratios) ** (count / (count + _RECORDINGS_THAT_LEARNED_ONES_ARE_WORTH))

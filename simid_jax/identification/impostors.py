@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
-from simid_jax.identification.evidence import energy, person_means
+from simid_jax.identification.evidence import energy
 
 _QUANTILES = 64
 _TAIL = 0.25
@@ -36,22 +36,6 @@ def distances(first: Points, second: Points) -> Float[np.ndarray, "first second"
     ours, theirs = first.points - centre, second.points - centre
     own = (energy(ours) - first.excess)[:, None] + (energy(theirs) - second.excess)
     return own - 2 * ours @ theirs.T
-
-
-def mean_noise(noise: np.ndarray, person: Int[np.ndarray, " recordings"]) -> np.ndarray:
-    """The noise of each person's mean recording."""
-    return person_means(noise, person) / np.bincount(person)
-
-
-def mean_of_the_others(
-    points: np.ndarray, noise: np.ndarray, person: Int[np.ndarray, " recordings"]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each recording, the mean of its person's other recordings, and the noise of that mean."""
-    counts = np.bincount(person)[person].astype(points.dtype)
-    others = (counts - 1).clip(1)
-    sums = person_means(points, person)[person] * counts[:, None]
-    noises = person_means(noise, person)[person] * counts
-    return (sums - points) / others[:, None], (noises - noise) / others**2
 
 
 def own_distances(own: Points, rest: Points) -> Float[np.ndarray, " recordings"]:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float, Int
 
+from simid_jax.data.table import number
 from simid_jax.identification.evidence import Evidence, energy, person_means
 
 _MOST_DIRECTIONS = 128
@@ -29,16 +30,77 @@ class Sample(NamedTuple):
         """How many people there are."""
         return int(self.person.max()) + 1
 
+    @property
+    def sitting(self) -> Int[np.ndarray, " recordings"]:
+        """A number for each person in each of their sessions."""
+        session = self.evidence.session
+        return number(self.person, session) if session.any() else self.person
+
+    def sittings(self, values: np.ndarray) -> tuple[np.ndarray, Int[np.ndarray, " sittings"]]:
+        """The mean of the values in each sitting, and whose it is."""
+        sitting = self.sitting
+        return person_means(values, sitting), self.person[np.unique(sitting, True)[1]]
+
+    def means(self) -> Float[np.ndarray, "people features"]:
+        """Each person's point, with their sessions weighed equally."""
+        means, owner = self.sittings(self.evidence.points)
+        return means if len(means) == self.people else person_means(means, owner)
+
+    def mean_noise(self, noise: np.ndarray, drift: float) -> Float[np.ndarray, " people"]:
+        """Of `means`. Drift averages out over sessions, and not over the recordings of one."""
+        _, owner = self.sittings(noise)
+        return mean_noise(mean_noise(noise, self.sitting) + drift, owner)
+
+    def others(self, noise: np.ndarray, drift: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each recording, the mean of its person's other sessions, or else other recordings.
+
+        The second array is the noise of their difference, beyond the recording's own `noise`.
+        """
+        points, sitting = self.evidence.points, self.sitting
+        within, within_noise = _mean_of_the_others(points, noise, sitting)
+        means, owner = self.sittings(points)
+        across, across_noise = _mean_of_the_others(means, mean_noise(noise, sitting) + drift, owner)
+        returns = np.bincount(owner)[self.person] > 1
+        return (
+            np.where(returns[:, None], across[sitting], within),
+            np.where(returns, across_noise[sitting] + drift, within_noise),
+        )
+
     def deviations(self) -> Float[np.ndarray, "repeated features"]:
-        """Recordings less their person's mean, scaled so that each holds one recording's noise."""
-        points, counts = self.evidence.points, np.bincount(self.person)[self.person]
-        deviations = (points - person_means(points, self.person)[self.person])[counts > 1]
-        return deviations * np.sqrt(counts / (counts - 1 + 1e-9))[counts > 1, None]
+        """Recordings less their sitting's mean, scaled so that each holds one recording's noise."""
+        return _deviations(self.evidence.points, self.sitting)
 
     def single_window_noises(self) -> Float[np.ndarray, " repeated"]:
-        """One estimate from each recording whose person has another."""
-        repeated = np.bincount(self.person)[self.person] > 1
-        return energy(self.deviations()) + self.evidence.scatter[repeated]
+        """One estimate from each recording whose sitting has another."""
+        sitting = self.sitting
+        return energy(self.deviations()) + self.evidence.scatter[np.bincount(sitting)[sitting] > 1]
+
+    def drifts(self, noise: np.ndarray) -> Float[np.ndarray, " sittings"]:
+        """One estimate from each sitting whose person has another, beyond the recordings' `noise`."""
+        means, owner = self.sittings(self.evidence.points)
+        explained = person_means(mean_noise(noise, self.sitting), owner)[owner]
+        return energy(_deviations(means, owner)) - explained[np.bincount(owner)[owner] > 1]
+
+
+def mean_noise(noise: np.ndarray, owner: Int[np.ndarray, " rows"]) -> np.ndarray:
+    """The noise of the mean of each owner's rows."""
+    return person_means(noise, owner) / np.bincount(owner)
+
+
+def _deviations(points: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    counts = np.bincount(owner)[owner]
+    deviations = (points - person_means(points, owner)[owner])[counts > 1]
+    return deviations * np.sqrt(counts / (counts - 1 + 1e-9))[counts > 1, None]
+
+
+def _mean_of_the_others(
+    points: np.ndarray, noise: np.ndarray, owner: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    counts = np.bincount(owner)[owner].astype(points.dtype)
+    others = (counts - 1).clip(1)
+    sums = person_means(points, owner)[owner] * counts[:, None]
+    noises = person_means(noise, owner)[owner] * counts
+    return (sums - points) / others[:, None], (noises - noise) / others**2
 
 
 def passing_noises(evidence: Evidence) -> Float[np.ndarray, " recordings"]:
@@ -58,9 +120,11 @@ class Noise(NamedTuple):
 
     single: float
     passing: float | None
+    drift: float = 0.0
+    """What a session adds to all of its recordings. `single` is without it."""
 
     def of(self, evidence: Evidence) -> Float[np.ndarray, " recordings"]:
-        """Each recording's noise. Without a known `passing`, its own windows give that."""
+        """Each recording's noise within its session. Without a known `passing`, its windows give that."""
         passing = np.nan_to_num(passing_noises(evidence)) if self.passing is None else self.passing
         return self.single - np.minimum(passing, self.single) * (1 - 1 / evidence.windows.clip(1))
 

@@ -61,8 +61,11 @@ def evaluate_open_set(
     """Enrols random halves of the people, whose other half are strangers. None if that cannot be.
 
     `table` and `learned` have a row for each of `recordings`, and `make` builds a gallery's identifier.
+    Where people have several sessions, one of them gives a person's queries and none of their support.
     """
-    whole = space.evidence(recordings, learned)
+    whole = space.evidence(
+        recordings, learned, 1 + number(table.session) if table.has_sessions else 0
+    )
     lengths = np.array([len(recording.starts) for recording in recordings])
     shorter = [count for count in _WINDOWS if count < np.median(lengths[table.role != GALLERY])]
     queries: dict[int | None, tuple[Evidence, list[np.ndarray]]] = {
@@ -120,9 +123,13 @@ def _trials(table: Table, count: int, trials: int) -> Iterator[_Trial]:
     groups, cells = table.groups(), number(table.groups(), table.person)
     order = np.argsort(cells, kind="stable")
     people: dict[int, list[np.ndarray]] = {}
+    session = number(table.session) if table.has_sessions else None
+    supports, asks = table.role != PROBE, table.role != GALLERY
     for rows in np.split(order, np.bincount(cells).cumsum()[:-1]):
-        roles = table.role[rows]
-        if (roles != PROBE).sum() >= count < len(rows) and (roles != GALLERY).any():
+        spare = supports[rows].sum()
+        if session is not None and asks[rows].any():
+            spare -= np.bincount(session[rows], supports[rows])[session[rows[asks[rows]]]].max()
+        if spare >= count < len(rows) and asks[rows].any():
             people.setdefault(groups[rows[0]], []).append(rows)
     usable = [members for members in people.values() if len(members) > 1]
     random = np.random.default_rng(count)
@@ -132,8 +139,12 @@ def _trials(table: Table, count: int, trials: int) -> Iterator[_Trial]:
         enrolled, queries, labels = [], [], []
         for place, member in enumerate(chosen):
             rows = random.permutation(members[member])
-            support = rows[table.role[rows] != PROBE][:count]
-            own = rows[(table.role[rows] != GALLERY) & ~np.isin(rows, support)][:_MOST_QUERIES_EACH]
+            support, own = rows[supports[rows]], rows[asks[rows]]
+            if session is not None:
+                asked = session[own[0]]
+                support, own = support[session[support] != asked], own[session[own] == asked]
+            support = support[:count]
+            own = own[~np.isin(own, support)][:_MOST_QUERIES_EACH]
             is_enrolled = place < len(chosen) // 2
             if is_enrolled:
                 enrolled.append(support)

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
+from simid_jax.data.table import number, rank_within
 from simid_jax.evaluation.intervals import wilson
 from simid_jax.identification.evidence import Evidence
 from simid_jax.identification.identifier import FALSE_ACCEPT_RATE, Identifier
@@ -38,6 +39,8 @@ class Separation(NamedTuple):
     fitted: bool
     """Whether the model was trained on every recording, so that new ones will fare worse."""
     people: list[PersonCheck]
+    across_sessions: bool = False
+    """Whether all were checked on a session of which none of their recordings stayed."""
 
 
 def separation(
@@ -51,11 +54,15 @@ def separation(
     take = np.arange(len(person)) - np.searchsorted(person, person)
     # Neighbouring takes leave together, since they are more alike than later queries will be.
     turn = np.where(counts[person] > 1, take * _ROUNDS // counts[person], -1)
+    session, sessions = rank_within(person, evidence.session), np.ones(len(counts), int)
+    np.maximum.at(sessions, person, session + 1)
+    turn = np.where(returns := sessions[person] > 1, session * _ROUNDS // sessions[person], turn)
     if (turn[~evidence.learned] >= 0).any():  # Those that the model was fitted to are too easy.
         turn[evidence.learned] = -1
-    answers = collections.defaultdict(list)
-    for out in (turn == value for value in np.unique(turn[turn >= 0]) if len(names) > 1):
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(out))[:_MOST_QUERIES]
+    answers, sitting = collections.defaultdict(list), number(person, session)
+    for asked in (turn == value for value in np.unique(turn[turn >= 0]) if len(names) > 1):
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(asked))[:_MOST_QUERIES]
+        out = asked | (returns & np.isin(sitting, sitting[asked]))
         verdicts = make(evidence[~out], person[~out]).judge(evidence[rows], FALSE_ACCEPT_RATE)
         for own, *answer in zip(person[rows], verdicts.people[:, 0], verdicts.named(), strict=True):
             answers[own].append(answer)
@@ -75,9 +82,10 @@ def separation(
     if not answers:
         return Separation("unknown", None, None, chance, fitted, people)
     told_apart, named = np.mean([people[own][2:4] for own in answers], axis=0).tolist()
+    across = bool(returns[turn >= 0].all())
     beats_chance = wilson(told_apart, sum(map(len, answers.values())))[0] > chance
     if named < _USELESS_BELOW or not beats_chance:
-        return Separation("useless", told_apart, named, chance, fitted, people)
+        return Separation("useless", told_apart, named, chance, fitted, people, across)
     return Separation(
         "weak" if named < _WEAK_BELOW or fitted else "good",
         told_apart,
@@ -85,4 +93,5 @@ def separation(
         chance,
         fitted,
         people,
+        across,
     )

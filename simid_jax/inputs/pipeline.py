@@ -30,6 +30,8 @@ class Windows(NamedTuple):
     """Where each begins in its capture, in window lengths."""
     static: Float[np.ndarray, " channels"]
     """The mean amplitude, with its gain, which the static control compares."""
+    shares: Float[np.ndarray, " windows"] | float = 1.0
+    """How much of each was recorded. The rest is mirrored."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,25 +76,25 @@ class Pipeline:
 
     def cut(self, stretches: Sequence[Stretch], name: str) -> Windows:
         """`windows`, for stretches that are at hand."""
-        length = self.preprocessing.length
-        if not (usable := [one for one in stretches if len(one.samples) >= length]):
+        length, shortest = self.preprocessing.length, self.preprocessing.shortest
+        if not (usable := [one for one in stretches if len(one.samples) >= shortest]):
             most = max((len(one.samples) for one in stretches), default=0)
             between = " between gaps" if len(stretches) > 1 else ""
-            raise TooShort(f"{name} is too short: {most} samples{between} of {length} needed")
+            raise TooShort(f"{name} is too short: {most} samples{between} of {shortest} needed")
         smoothed = [self.preprocessing.smooth(cut_windows(one.samples, length)) for one in usable]
         starts = [one.start + window_starts(len(one.samples), length) for one in usable]
-        return self.finished(np.concatenate(smoothed), np.concatenate(starts) / length)
+        shares = [min(1, len(one.samples) / length) for one in usable]
+        windows = self.finished(np.concatenate(smoothed), np.concatenate(starts) / length)
+        return windows._replace(shares=np.repeat(shares, list(map(len, starts))))
 
     def finished(self, smoothed: np.ndarray, starts: np.ndarray) -> Windows:
         """From windows that have been through the filter and the decimation."""
         static = self.preprocessing.amplitudes(smoothed).mean(1).mean(0)
         return Windows(self.preprocessing.levelled(smoothed), starts, static)
 
-    def seconds(
-        self, capture: Capture, starts: np.ndarray
-    ) -> Float[np.ndarray, "windows 2"] | None:
+    def seconds(self, capture: Capture, windows: Windows) -> Float[np.ndarray, "windows 2"] | None:
         """When each window starts and ends. None where neither the file nor a rate tells."""
-        samples = (starts[:, None] + [0, 1]) * self.preprocessing.length
+        samples = np.c_[windows.starts, windows.starts + windows.shares] * self.preprocessing.length
         if self.preprocessing.sample_rate:
             return samples / self.preprocessing.sample_rate
         if capture.timestamps is not None and _has_clock(capture):

@@ -1,6 +1,7 @@
 """The arithmetic between a capture and a model, with every constant that it depends on."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
@@ -23,6 +24,7 @@ from simid_jax.signal.windows import LONGEST_GAP_SECONDS, elapsed, packet_rate, 
 
 SHORTEST_RECORDING = 2 * PAD_SAMPLES
 MOST_RESAMPLED_VALUES = 2**28
+_FEWEST_SAMPLES = 4
 
 
 class TooShort(InputError):
@@ -70,6 +72,8 @@ class Preprocessing:
     filter_padding: int = _ranged(PAD_SAMPLES, 0, 2**24)
     longest_gap_seconds: float = _ranged(LONGEST_GAP_SECONDS, 0.001, 10**5)
     """A longer gap between packets is not interpolated over, and no window spans it."""
+    least_share: float = _ranged(1.0, 0, 1)
+    """A stretch of this share of a window, or more, is mirrored to fill one. Less is left out."""
 
     def __post_init__(self) -> None:
         if self.cutoff_hz is None:
@@ -83,8 +87,8 @@ class Preprocessing:
 
     @classmethod
     def simid(cls, length: int, channels: int, sample_rate: float | None) -> Self:
-        """SimID's 2 Hz filter and decimation to about 25 Hz, as far as the rate allows."""
-        if sample_rate is None or sample_rate <= 2 * CUTOFF_HZ:
+        """SimID's 2 Hz filter and decimation to about 25 Hz, as far as rate and length allow."""
+        if sample_rate is None or sample_rate <= 2 * CUTOFF_HZ or length <= PAD_SAMPLES:
             return cls(length, channels, sample_rate)
         return cls(length, channels, sample_rate, CUTOFF_HZ)._with_usual_step()
 
@@ -103,6 +107,11 @@ class Preprocessing:
             return self
         step = decimation_step(self.sample_rate, self.cutoff_hz)
         return dataclasses.replace(self, step=min(step, max(1, self.length // SHORTEST_RECORDING)))
+
+    @property
+    def shortest(self) -> int:
+        """The fewest samples that give a window."""
+        return min(self.length, max(_FEWEST_SAMPLES, math.ceil(self.least_share * self.length)))
 
     @property
     def shape(self) -> tuple[int, int]:

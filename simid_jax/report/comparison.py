@@ -14,13 +14,20 @@ from simid_jax.data.table import natural_order
 from simid_jax.errors import InputError
 from simid_jax.evaluation.intervals import bootstrap_weights, central_95
 from simid_jax.files import absolute, read_json
-from simid_jax.storage.results import PREDICTIONS, VALIDATION, Results
+from simid_jax.storage.results import (
+    PREDICTIONS,
+    PREDICTIONS_ACROSS,
+    VALIDATION,
+    Results,
+    named_tests,
+)
 from simid_jax.storage.run_folder import CONFIG, RESULTS, RunFolder
 
 _COMPARED = ("method", "encoder", "scorer", "recipe", "preprocessing", "reading", "data", "dataset")
 _NOT_SETTINGS = ("recipe.seed", "data.source", "data.data_dir", "data.manifest")
 _NAMES = ("dataset.name", "recipe.name", "method.name", "encoder.name", "scorer.name")
 _OF_EPISODES = ("episodes", "ways", "episode_seed")
+_FEWEST_UNITS = 5  # Resampling fewer gives far too narrow an interval.
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +35,8 @@ _log = logging.getLogger(__name__)
 class Score(TypedDict):
     """One setting at one shot count. Rates are fractions, and means over its seeds."""
 
+    test: str
+    """Its name, such as `Same session`."""
     shots: int
     accuracy: float
     spread: float | None
@@ -36,7 +45,7 @@ class Score(TypedDict):
     difference: float | None
     """From the first setting."""
     ci95: list[float] | None
-    """Of the difference, from resampling test captures with their answers paired."""
+    """Of the difference, from resampling five or more captures or sessions, with answers paired."""
 
 
 class Row(TypedDict):
@@ -47,6 +56,7 @@ class Row(TypedDict):
     workdirs: list[str]
     seeds: list[int]
     scores: list[Score]
+    across_sessions: list[Score]
 
 
 class Comparison(TypedDict):
@@ -76,22 +86,18 @@ def compare(paths: Sequence[epath.PathLike]) -> Comparison:
     for run in runs:
         by_setting.setdefault(json.dumps(run.settings, sort_keys=True), []).append(run)
     groups = list(by_setting.values())
-    counts = [{entry["shots"] for entry in run.results["few_shot"]} for run in runs]
-    if not (shots := sorted(set.intersection(*counts))):
+    same, across = _scores(groups, "few_shot"), _scores(groups, "across_sessions")
+    if not (same[0] or across[0]):
         raise InputError("the runs have no shot count in common")
-    answers = [[_answers(run.folder, shots) for run in group] for group in groups]
-    resampled = [_resampled(own) for own in answers]
     rows = [
         Row(
             settings=shown,
             workdirs=[str(run.folder) for run in group],
             seeds=[run.seed for run in group],
-            scores=[
-                _score(group, groups[0], count, own[at] - resampled[0][at])
-                for at, count in enumerate(shots)
-            ],
+            scores=same[at],
+            across_sessions=across[at],
         )
-        for group, shown, own in zip(groups, _differing(groups), resampled, strict=True)
+        for at, (group, shown) in enumerate(zip(groups, _differing(groups), strict=True))
     ]
     first = runs[0].results
     return Comparison(tested_on=tested_on(first), simulated=first["simulated"], rows=rows)
@@ -127,10 +133,12 @@ def _tested_folders(path: epath.Path) -> Iterator[epath.Path]:
 def _read(folder: epath.Path) -> _Run:
     run = folder if (folder / CONFIG).exists() else folder.parent.parent
     config, results = RunFolder(run).read_json(), read_json(folder / RESULTS)
-    if "test_data" not in results or not (folder / PREDICTIONS).exists():
+    files = {"few_shot": PREDICTIONS, "across_sessions": PREDICTIONS_ACROSS}
+    missing = [f for test, f in files.items() if results.get(test) and not (folder / f).exists()]
+    if "test_data" not in results or missing:
         raise InputError(
-            f"{folder} has no {PREDICTIONS}; run `simid evaluate --workdir={run}` and compare the "
-            "folder that it names"
+            f"{folder} has no {(missing or [PREDICTIONS])[0]}; run `simid evaluate --workdir={run}` "
+            "and compare the folder that it names"
         )
     flat = dict(_flattened({name: config[name] or {} for name in _COMPARED}))
     flat |= {"recipe.steps": results["steps"], "training_mode": results["test_in_training_mode"]}
@@ -182,13 +190,13 @@ def _differing(groups: Sequence[Sequence[_Run]]) -> list[dict[str, Any]]:
     return [{path: row.get(path) for path in shown} for row in rows]
 
 
-def _answers(folder: epath.Path, shots: Sequence[int]) -> np.ndarray:
-    """[shots, 2, captures]: how often each capture was the query, and was answered rightly."""
-    lines = list(csv.DictReader(io.StringIO((folder / PREDICTIONS).read_text(), newline="")))
-    captures = {name: at for at, name in enumerate(dict.fromkeys(line["file"] for line in lines))}
-    counts = np.zeros((len(shots), 2, len(captures)))
+def _answers(path: epath.Path, unit: str, shots: Sequence[int]) -> np.ndarray:
+    """[shots, 2, units]: how often each file or session gave the query, and was answered rightly."""
+    lines = list(csv.DictReader(io.StringIO(path.read_text(), newline="")))
+    units = {name: at for at, name in enumerate(dict.fromkeys(line[unit] for line in lines))}
+    counts = np.zeros((len(shots), 2, len(units)))
     for line in (line for line in lines if int(line["shots"]) in shots):
-        place = shots.index(int(line["shots"])), slice(None), captures[line["file"]]
+        place = shots.index(int(line["shots"])), slice(None), units[line[unit]]
         counts[place] += int(line["queries"]), int(line["right"])
     return counts
 
@@ -199,18 +207,33 @@ def _resampled(seeds: Sequence[np.ndarray]) -> np.ndarray:
     return totals[:, 1] / totals[:, 0].clip(1)
 
 
-def _score(
-    group: Sequence[_Run], first: Sequence[_Run], shots: int, resampled: np.ndarray
-) -> Score:
-    def entries(runs: Sequence[_Run]) -> list[Any]:
-        return [e for run in runs for e in run.results["few_shot"] if e["shots"] == shots]
+def _scores(groups: Sequence[Sequence[_Run]], test: str) -> list[list[Score]]:
+    """For each group, at the shot counts that every run has under this key of its results."""
 
-    own, base = ([entry["accuracy"] for entry in entries(runs)] for runs in (group, first))
-    return Score(
-        shots=shots,
-        accuracy=float(np.mean(own)),
-        spread=float(np.std(own, ddof=1)) if len(own) > 1 else None,
-        static_control=entries(group)[0]["static_control"],
-        difference=None if group is first else float(np.mean(own) - np.mean(base)),
-        ci95=None if group is first else central_95(resampled),
-    )
+    def entries(run: _Run) -> dict[int, Any]:
+        results: Any = run.results
+        return {entry["shots"]: entry for entry in results.get(test, [])}
+
+    shots = sorted(set.intersection(*({*entries(run)} for group in groups for run in group)))
+    if not shots:
+        return [[] for _ in groups]
+    results = groups[0][0].results
+    name, file, unit = [*named_tests(results)][0 if test == "few_shot" else -1], PREDICTIONS, "file"
+    if test != "few_shot":
+        file, unit = PREDICTIONS_ACROSS, results["sessions"]["label"]
+    answers = [[_answers(run.folder / file, unit, shots) for run in group] for group in groups]
+    resampled, enough = list(map(_resampled, answers)), answers[0][0].shape[-1] >= _FEWEST_UNITS
+
+    def score(place: int, at: int, count: int) -> Score:
+        own, base = ([entries(run)[count]["accuracy"] for run in groups[g]] for g in (place, 0))
+        return Score(
+            test=name,
+            shots=count,
+            accuracy=float(np.mean(own)),
+            spread=float(np.std(own, ddof=1)) if len(own) > 1 else None,
+            static_control=entries(groups[place][0])[count]["static_control"],
+            difference=float(np.mean(own) - np.mean(base)) if place else None,
+            ci95=central_95(resampled[place][at] - resampled[0][at]) if place and enough else None,
+        )
+
+    return [[score(place, *one) for one in enumerate(shots)] for place in range(len(groups))]

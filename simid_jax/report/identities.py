@@ -50,7 +50,8 @@ def verdict(check: Separation) -> str:
     if check.told_apart is None or check.named is None:
         return "To check a gallery takes two people, and a second recording of someone."
     figures = (
-        f"Of recordings left out in turn, {percent(check.told_apart)}% are nearest to their own "
+        f"With {'whole sessions' if check.across_sessions else 'recordings'} left out in turn, "
+        f"{percent(check.told_apart)}% of recordings are nearest to their own "
         f"person (chance {percent(check.chance)}%), and {percent(check.named)}% are named."
     )
     if check.fitted:

@@ -19,11 +19,12 @@ from simid_jax.report.tables import (
     percent,
     write_csv,
 )
-from simid_jax.storage.results import Study
+from simid_jax.storage.results import Study, named_tests
 
 _CAPTION = (
     "Accuracy in percent on {}, with the standard deviation over seeds. A difference is from the "
-    "first row, on the same episodes, and its 95% interval resamples the test captures."
+    "first row, on the same episodes, and its 95% interval resamples the test captures, "
+    "or across sessions those."
 )
 
 
@@ -43,24 +44,28 @@ def summary(study: Study) -> str:
     for run in study["runs"]:
         by_setting.setdefault(label(run["settings"]), []).append(run["results"])
     tested = [run["results"] for run in study["runs"] if run["results"]]
-    shots = sorted({entry["shots"] for results in tested for entry in results["few_shot"]})
+    tests = list(dict.fromkeys(name for results in tested for name in named_tests(results)))
+    entries = [e for results in tested for test in named_tests(results).values() for e in test]
+    shots = sorted({entry["shots"] for entry in entries})
 
-    def cells(seeds: Sequence[Any], name: str) -> list[str]:
-        entries = [entry for results in seeds for entry in results["few_shot"]]
+    def cells(seeds: Sequence[Any], test: str, name: str) -> list[str]:
+        entries: list[Any] = [
+            entry for results in seeds for entry in named_tests(results).get(test, [])
+        ]
         rates = ([entry[name] for entry in entries if entry["shots"] == count] for count in shots)
         return [mean_and_spread(own) if own else "" for own in rates]
 
-    rows = [["Setting", "Runs", "Validation", *(f"{count}-shot" for count in shots)]]
-    controls: dict[str, list[str]] = {}
-    for name, seeds in by_setting.items():
-        done, score = [results for results in seeds if results], ranked.get(name)
-        runs = str(len(done)) if len(done) == len(seeds) else f"{len(done)} of {len(seeds)}"
-        rows.append([name, runs, "" if score is None else percent(score), *cells(done, "accuracy")])
-        controls |= {tested_on(one): cells([one], "static_control") for one in done}
-    for test, control in controls.items():
-        rows.append(
-            [f"Static control, {test}" if len(controls) > 1 else "Static control", "", "", *control]
-        )
+    rows = [["Setting", "Runs", "Validation", "Test", *(f"{count}-shot" for count in shots)]]
+    controls = {tested_on(results): results for results in tested}
+    for test in tests or [""]:
+        for name, seeds in by_setting.items():
+            done, score = [results for results in seeds if results], ranked.get(name)
+            runs = str(len(done)) if len(done) == len(seeds) else f"{len(done)} of {len(seeds)}"
+            validation = "" if score is None else percent(score)
+            rows.append([name, runs, validation, test, *cells(done, test, "accuracy")])
+        for data, one in controls.items():
+            name = f"Static control, {data}" if len(controls) > 1 else "Static control"
+            rows.append([name, "", "", test, *cells([one], test, "static_control")])
     lines = [f"Accuracy in percent on {'; or '.join(controls)}."] if controls else []
     if ranked:
         parts = "; ".join(
@@ -93,11 +98,21 @@ def write_ranking(study: Study, directory: epath.Path, extension: str) -> None:
 def comparison_rows(comparison: Comparison) -> Rows:
     """A row for each setting and shot count, as text."""
     paths = list(comparison["rows"][0]["settings"])
-    header = [*paths, "Seeds", "Shots", "Accuracy", "Static control", "Difference", "95% interval"]
+    header = [
+        *paths,
+        "Seeds",
+        "Test",
+        "Shots",
+        "Accuracy",
+        "Static control",
+        "Difference",
+        "95% interval",
+    ]
     rows: list[Sequence[object]] = [
         [*map(_shown, row["settings"].values()), len(row["seeds"]), *_score_cells(score)]
+        for across in (False, True)
         for row in comparison["rows"]
-        for score in row["scores"]
+        for score in row["across_sessions" if across else "scores"]
     ]
     return [row if len(comparison["rows"]) > 1 else row[:-2] for row in [header, *rows]]
 
@@ -107,7 +122,8 @@ def _score_cells(score: Score) -> list[object]:
     control = "" if score["static_control"] is None else percent(score["static_control"])
     difference = "" if score["difference"] is None else f"{100 * score['difference']:+.1f}"
     interval = " to ".join(f"{100 * bound:+.1f}" for bound in score["ci95"] or [])
-    return [score["shots"], percent(score["accuracy"]) + spread, control, difference, interval]
+    accuracy = percent(score["accuracy"]) + spread
+    return [score["test"], score["shots"], accuracy, control, difference, interval]
 
 
 def caption(comparison: Comparison) -> str:
@@ -134,29 +150,36 @@ def write_comparison(
     else:
         write_atomically(path, markdown(rows, caption(comparison)).encode() + b"\n")
     plot = epath.Path(path).with_suffix(f".{figures}")
-    with figure(plot, title=comparison["tested_on"], size=(6.4, 4.4)) as axes:
-        for row in comparison["rows"]:
-            shots, *rates = np.array(
-                [
-                    [s["shots"], s["accuracy"], s["spread"] or 0, s["static_control"]]
-                    for s in row["scores"]
-                ],
-                float,
-            ).T
-            accuracy, spread, control = 100 * np.array(rates)
-            axes.errorbar(shots, accuracy, spread, marker="o", label=label(row["settings"])[:70])
-        axes.plot(shots, control, "ks--", label="Static control")
-        axes.set(xlabel="Shots", ylabel="Accuracy (%), with the deviation over seeds", xticks=shots)
+    tests = [[row["scores"] for row in comparison["rows"]]]
+    tests.append([row["across_sessions"] for row in comparison["rows"]])
+    tests = [test for test in tests if test[0]]
+    with figure(plot, 1, len(tests), comparison["tested_on"], size=(6.4, 4.4)) as panels:
+        for axes, test in zip(np.atleast_1d(panels), tests, strict=True):
+            for row, scores in zip(comparison["rows"], test, strict=True):
+                shots, *rates = np.array(
+                    [
+                        [s["shots"], s["accuracy"], s["spread"] or 0, s["static_control"]]
+                        for s in scores
+                    ],
+                    float,
+                ).T
+                accuracy, spread, control = 100 * np.array(rates)
+                axes.errorbar(
+                    shots, accuracy, spread, marker="o", label=label(row["settings"])[:70]
+                )
+            axes.plot(shots, control, "ks--", label="Static control")
+            scale = f"{scores[0]['test']} (%), with the deviation over seeds"
+            axes.set(xlabel="Shots", ylabel=scale, xticks=shots)
         axes.legend(fontsize="small")
     return plot
 
 
 def _number_rows(comparison: Comparison) -> Rows:
-    names = ("shots", "accuracy", "spread", "static_control", "difference")
+    names = ("test", "shots", "accuracy", "spread", "static_control", "difference")
     paths = list(comparison["rows"][0]["settings"])
     rows: list[Sequence[object]] = [[*paths, "seeds", *names, "ci95_low", "ci95_high", "tested_on"]]
     for row in comparison["rows"]:
-        for score in map(dict, row["scores"]):
+        for score in map(dict, row["scores"] + row["across_sessions"]):
             figures = [*(score[name] for name in names), *(score["ci95"] or [None, None])]  # type: ignore[misc]
             shown = map(_shown, row["settings"].values())
             rows.append([*shown, len(row["seeds"]), *figures, comparison["tested_on"]])

@@ -5,6 +5,7 @@ from typing import Any
 
 from simid_jax.errors import listing
 from simid_jax.evaluation.results import FewShotResult
+from simid_jax.identification.across_sessions import Sessions
 from simid_jax.identification.open_set import OpenSet
 from simid_jax.report.tables import aligned, percent
 from simid_jax.storage.results import Results
@@ -39,7 +40,7 @@ def _heading(results: Results) -> str:
     return "\n".join(lines)
 
 
-def _few_shot(entries: list[FewShotResult]) -> str:
+def _few_shot(entries: Sequence[Mapping[str, Any]]) -> str:
     rows: list[Sequence[object]] = [
         ("Shots", "Ways", "Accuracy", "95% interval", "Static control", "Chance")
     ]
@@ -50,6 +51,43 @@ def _few_shot(entries: list[FewShotResult]) -> str:
             (entry["shots"], entry["ways"], accuracy, _interval(entry["ci95"]), control, chance)
         )
     return aligned(rows)
+
+
+def _same_session(results: Results) -> str:
+    sessions = results.get("sessions")
+    label = sessions["label"] if sessions else "session"
+    if not results["few_shot"]:
+        return f"Same {label}: no score, since no two people have takes of one action to compare."
+    table = _few_shot(results["few_shot"])
+    if results["crossed"]:
+        return table
+    if sessions:
+        return f"Same {label}: a query's own support is from its {label}.\n{table}"
+    return (
+        f"{table}\nThis is a same-session score: nothing here tests anyone on another day or in "
+        "another room."
+    )
+
+
+def _across(sessions: Sessions, entries: list[FewShotResult]) -> str:
+    label, count = sessions["label"], len(sessions["query_sessions"])
+    action = {"100.0": "the query's action", "0.0": "any action"}.get(
+        share := percent(sessions["same_action"]), f"the query's action for {share}% of them"
+    )
+    lines = [
+        f"Across {label}s: queries from {count} {label}{'s' if count > 1 else ''}, and support from "
+        f"the others, of {action}.",
+        _few_shot(
+            [*entries, {"shots": "all", "ways": len(sessions["people"]), **sessions["all_support"]}]
+        ),
+        f"These intervals count {label}s as the independent units.",
+    ]
+    if seen := sessions["trained_on"]:
+        lines.append(
+            f"For {percent(seen)}% of queries the run trained on their person in that {label}, so "
+            f"a new one may score lower; --test_{label}s keeps one out."
+        )
+    return "\n".join(lines)
 
 
 def _retrieval(figures: Mapping[str, Any]) -> str:
@@ -71,15 +109,18 @@ def _retrieval(figures: Mapping[str, Any]) -> str:
 
 def summary(results: Results) -> str:
     """What was tested, and a table for each kind of score."""
-    parts = [_heading(results), _few_shot(results["few_shot"])]
+    parts = [_heading(results), _same_session(results)]
+    if "sessions" in results:
+        parts.append(_across(results["sessions"], results.get("across_sessions", [])))
     if "retrieval" in results:
         parts.append(_retrieval(results["retrieval"]))
     if open_set := results.get("open_set"):
-        parts.append(_open_set(open_set, bool(results["people_seen_in_training"])))
+        is_dated = "sessions" in results and results["sessions"]["label"] == "session"
+        parts.append(_open_set(open_set, bool(results["people_seen_in_training"]), is_dated))
     return "\n\n".join(filter(None, parts))
 
 
-def _open_set(figures: OpenSet, strangers_were_trained_on: bool) -> str:
+def _open_set(figures: OpenSet, strangers_were_trained_on: bool, across_sessions: bool) -> str:
     rows: list[Sequence[object]] = [("Enrolled from", "Query", "Named", "Strangers accepted")]
     for case in figures["cases"]:
         if rates := case["calibrated"]:
@@ -87,7 +128,8 @@ def _open_set(figures: OpenSet, strangers_were_trained_on: bool) -> str:
             query = f"{case['windows']} windows" if case["windows"] else "whole"
             rows.append((f"{case['recordings']} recordings", query, *shares))
     heading = (
-        f"Open set, {figures['enrolled']} enrolled, aiming to accept "
+        f"Open set{' across sessions' if across_sessions else ''}, {figures['enrolled']} enrolled, "
+        "aiming to accept "
         f"{percent(figures['stated_false_accept_rate'])}% of strangers."
     )
     if strangers_were_trained_on:

@@ -9,7 +9,7 @@ import numpy as np
 from etils import epath
 
 from simid_jax import devices
-from simid_jax.data.protocols import fit_for_episodes, people_folds
+from simid_jax.data.protocols import comparable, people_folds
 from simid_jax.data.table import Table, number
 from simid_jax.deploy.model import TrainedModel
 from simid_jax.errors import InputError
@@ -22,7 +22,7 @@ from simid_jax.methods import Method
 from simid_jax.options import DataOptions, RuntimeOptions
 from simid_jax.runs.data import Data
 from simid_jax.runs.opening import open_for_run
-from simid_jax.runs.recordings import Captures, Recordings
+from simid_jax.runs.recordings import Captures, Recordings, by_capture
 from simid_jax.runs.starting import Parent
 from simid_jax.runs.tasks import Task, train_tasks
 from simid_jax.storage import RunFolder
@@ -119,14 +119,8 @@ def _people_folds(table: Table, folds: int, parent: Parent | None) -> list[np.nd
     fold_of = np.full(len(table), -1)
     fold_of[new] = people_folds(table[new], folds)
     masks = [fold_of == fold for fold in range(folds)]
-    try:
-        for mask in masks:
-            fit_for_episodes(table[mask], "", quiet=True)
-            if not fit_for_episodes(table[~mask], "", quiet=True).all():
-                return []
-    except InputError:  # A fold has no two people with two takes of an action.
-        return []
-    return masks
+    usable = all(comparable(table[mask]).any() and comparable(table[~mask]).all() for mask in masks)
+    return masks if usable else []
 
 
 def _on_fold(task: Task, learning: Recordings, share: float) -> Task:
@@ -153,7 +147,8 @@ def _measured(
         if isinstance(model, InputError):
             raise model
         check_finite(embeddings := Embedder(model)(recordings.signals))
-        return Space(model.scorer), recordings.by_capture(embeddings)
+        own = by_capture(recordings.embedded(embeddings), recordings.table, recordings.learned)
+        return Space(model.scorer), own
 
     space, captures = embedded(final)
     if not folds:
@@ -185,4 +180,5 @@ def _cell_means(space: Space, captures: Captures, rows: np.ndarray) -> np.ndarra
 def _fold(space: Space, subspace: Subspace | None, captures: Captures, rows: np.ndarray) -> Fold:
     recordings = [captures.embedded[at] for at in np.flatnonzero(rows)]
     person, group = number(captures.table.person), captures.table.groups()
-    return Fold(space, subspace, recordings, person[rows], group[rows])
+    session = 1 + number(captures.table.session)[rows] if captures.table.has_sessions else 0
+    return Fold(space, subspace, recordings, person[rows], group[rows], session)

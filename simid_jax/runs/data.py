@@ -1,16 +1,17 @@
 """What a run reads: a source, a split of it, and the pipeline that its captures go through."""
 
 import dataclasses
-import logging
 from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Inexact
 
+from simid_jax.data import omissions
 from simid_jax.data.protocols import fit_for_episodes
-from simid_jax.data.table import GALLERY, Split, Table
-from simid_jax.errors import InputError, listing
+from simid_jax.data.sessions import testable
+from simid_jax.data.table import ELSEWHERE, GALLERY, Split, Table
+from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Preprocessing
 from simid_jax.options import DataOptions
 from simid_jax.runs.recordings import Recordings, WindowBuffer
@@ -19,7 +20,8 @@ from simid_jax.runs.sources.arrays import Arrays
 from simid_jax.spilling import most_bytes_in_memory
 from simid_jax.storage import Seen, format1
 
-_log = logging.getLogger(__name__)
+TESTING = "testing"
+_ALONE = "having no second recording or person to compare with"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,22 +63,33 @@ class Data:
         self, table: Table, side: str, seen: Seen | None = None, memory_gb: float | None = None
     ) -> Recordings:
         """Reads a table's recordings, without repeats. One that is in `seen` may only be gallery."""
-        table, seen = table[fit_for_episodes(table, side)], seen or Seen()
+        left_out: list[omissions.Omission] = []
+
+        def leave_out(rows: Table, reason: str) -> None:
+            own = rows[rows.role != ELSEWHERE]
+            left_out.extend(omissions.omitted(own, f"from {side}, {reason}"))
+
+        def usable_in(rows: Table) -> np.ndarray:
+            usable = testable(rows) if side == TESTING else fit_for_episodes(rows, side)
+            leave_out(rows[~usable], _ALONE)
+            return usable
+
+        table, seen = table[usable_in(table)], seen or Seen()
         learned = self._among_format1_windows(table, seen)
         # Of several processes, each needs only its share, which it reads back from its disk.
         most_bytes = most_bytes_in_memory(memory_gb) // jax.process_count()
         signals = WindowBuffer(len(table), self.pipeline.preprocessing.shape, most_bytes)
         kept: dict[int, int] = {}
         starts, static, marks = [], [], []
-        left_out: dict[str, list[str]] = {}
+        dropped: dict[str, list[int]] = {}
         for index, found in enumerate(self.source.windows(self.pipeline, table)):
             learned[index] |= found is not None and found[1].is_among(seen.marks)
             if found is None:
-                reason = "gaps leave them too short"
-            elif learned[index] and table.role[index] != GALLERY:
-                reason = "the run trained on them"
+                reason = "being too short between gaps"
+            elif learned[index] and table.role[index] not in (GALLERY, ELSEWHERE):
+                reason = "as the run trained on the same packets"
             elif found[1].digest in kept:
-                reason = "they repeat others"
+                reason = "repeating another recording"
             else:
                 windows, fingerprint = found
                 kept[fingerprint.digest] = index
@@ -85,11 +98,11 @@ class Data:
                 static.append(windows.static)
                 marks.append(fingerprint.marks())
                 continue
-            left_out.setdefault(reason, []).append(table.origin[index])
-        if not kept:
+            dropped.setdefault(reason, []).append(index)
+        if all(table.role[index] == ELSEWHERE for index in kept.values()):
             raise InputError(f"the run was trained on every recording given for {side}")
-        for reason, names in left_out.items():
-            _log.warning("Left out of %s because %s: %s", side, reason, listing(names))
+        for reason, indices in dropped.items():
+            leave_out(table[np.array(indices)], reason)
         rows = np.array(list(kept.values()))
         recordings = Recordings(
             signals=signals.filled(),
@@ -101,8 +114,10 @@ class Data:
             learned=learned[rows],
             marks=marks,
         )
-        usable = fit_for_episodes(recordings.table, side)
-        return recordings if usable.all() else recordings.where(usable)
+        if not (usable := usable_in(recordings.table)).all():
+            recordings = recordings.where(usable)
+        omissions.report(left_out, recordings.table.people, side)
+        return dataclasses.replace(recordings, left_out=left_out)
 
     def static(self, recordings: Recordings) -> np.ndarray:
         """Each recording's time-averaged amplitude, as the static control takes it."""

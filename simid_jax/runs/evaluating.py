@@ -1,6 +1,5 @@
 """Evaluating a finished run, on its own test data or on other data."""
 
-import functools
 import hashlib
 import json
 import logging
@@ -10,27 +9,20 @@ import numpy as np
 from etils import epath
 
 from simid_jax import devices, settings
-from simid_jax.data.episodes import EpisodePool
-from simid_jax.data.protocols import crossed, fit_for_episodes
-from simid_jax.data.table import PROBE, Table
+from simid_jax.data.sessions import Tests
+from simid_jax.data.table import ELSEWHERE
 from simid_jax.deploy.model import TrainedModel, load
 from simid_jax.errors import InputError
-from simid_jax.evaluation.few_shot import DEFAULT_SHOTS, evaluate_few_shot
-from simid_jax.evaluation.fine_tuning import evaluate_fine_tuning
-from simid_jax.evaluation.predictors import in_training_mode
-from simid_jax.evaluation.retrieval import evaluate_retrieval
 from simid_jax.files import read_json, write_json
-from simid_jax.identification.evidence import mean_embeddings
-from simid_jax.identification.open_set import evaluate_open_set
 from simid_jax.options import DataOptions, EvaluationOptions, MemoryOptions
 from simid_jax.report import run_files
-from simid_jax.runs.data import Data
+from simid_jax.runs.data import TESTING, Data
+from simid_jax.runs.measuring import measure, table_under_test
 from simid_jax.runs.opening import open_for_run
 from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.shelf import Shelf
-from simid_jax.storage.results import Results, Scores
+from simid_jax.storage.results import LEFT_OUT, Results, Scores
 from simid_jax.storage.run_folder import RESULTS, RunFolder
-from simid_jax.threads import one_thread
 from simid_jax.training.log import read_history
 
 _CROSSING = ("support_scene", "query_scene", "support_action", "query_action")
@@ -59,18 +51,26 @@ def test_run(
     model: TrainedModel, data: Data, options: EvaluationOptions, shelf: Shelf, may_be_first: bool
 ) -> Results:
     """With `may_be_first`, this becomes the run's own test if its model has had none."""
-    test = shelf.load(data, table_under_test(data, options), "testing", model.trained.seen)
-    scores = _measure(model, data, test, shelf.static(data, test), options)
+    test = shelf.load(data, table_under_test(data, options), TESTING, model.trained.seen)
+    tests = Tests.of(test.table)
+    scores = measure(model, data, test, tests, shelf.static(data, test), options)
     results = _described(model, data, test, options, scores)
-    confusions = [entry.pop("confusion") for entry in results["few_shot"]]
-    outcomes = {entry["shots"]: entry.pop("outcomes") for entry in results["few_shot"]}
+    details = [
+        run_files.Details.taken_from(entries, test.table[part.rows])
+        for part, entries in zip(
+            tests[:2], (results["few_shot"], results.get("across_sessions")), strict=True
+        )
+        if part and entries
+    ]
     if devices.is_lead():
         assert model.folder
         directory = _results_directory(model.folder, results, may_be_first)
         try:
             directory.mkdir(parents=True, exist_ok=True)
-            run_files.write_predictions(test.table, outcomes, directory)
-            run_files.write_figures(results, confusions[0], directory, options.figures)
+            left_out = [*data.split.left_out, *test.left_out]
+            if files := run_files.write_left_out(left_out, directory, keeps_training=True):
+                _log.info("%s lists %s files that were left out.", LEFT_OUT, f"{len(files):,}")
+            run_files.write_test(results, details, directory, options.figures)
             if history := read_history(directory / "log"):
                 path = directory / f"loss.{options.figures}"
                 run_files.plot_training(history, path, model.config.simulated)
@@ -100,27 +100,12 @@ def _episodes(options: EvaluationOptions) -> dict[str, object]:
     return {name: value for name, value in settings.to_json(options).items() if name != "figures"}
 
 
-def table_under_test(data: Data, options: EvaluationOptions) -> Table:
-    """The split's test side, with the roles that `options` give it."""
-    scenes = options.support_scene, options.query_scene
-    return crossed(data.split.test, scenes, (options.support_action, options.query_action))
-
-
-def usable_shots(table: Table, options: EvaluationOptions, quiet: bool = False) -> tuple[int, ...]:
-    """Leaves out default shot counts that the data cannot meet. Refuses any that were asked for."""
-    table = table[fit_for_episodes(table, "testing", quiet)]
-    pool = EpisodePool.of(table, max(options.shots or [1]), options.ways)
-    shots = options.shots or tuple(count for count in DEFAULT_SHOTS if count <= pool.most_shots)
-    if not options.shots and shots != DEFAULT_SHOTS and not quiet:
-        left_out = ", ".join(str(count) for count in DEFAULT_SHOTS[len(shots) :])
-        _log.info("Left out %s shots: the test data allows %d at most.", left_out, pool.most_shots)
-    return tuple(dict.fromkeys(shots))
-
-
 def _described(
     model: TrainedModel, data: Data, test: Recordings, options: EvaluationOptions, scores: Scores
 ) -> Results:
     config, known, table = model.config, model.config.trained_people, test.table
+    own = table.role != ELSEWHERE
+    table = table[own]
     people = np.array(table.people)
     return Results(
         dataset=str(data.source.options.dataset or "arrays"),
@@ -138,58 +123,11 @@ def _described(
         test_recordings=len(table),
         test_people=table.people,
         people_seen_in_training=None if known is None else people[np.isin(people, known)].tolist(),
-        gallery_seen_in_training=int(test.learned.sum()),
+        gallery_seen_in_training=int(test.learned[own].sum()),
         test_data=test.digest(),
         test_options=_episodes(options),
         **scores,
     )
-
-
-def _measure(
-    model: TrainedModel,
-    data: Data,
-    test: Recordings,
-    static: np.ndarray,
-    options: EvaluationOptions,
-) -> Scores:
-    method, table, shots = model.module, test.table, usable_shots(test.table, options)
-    seed = options.episode_seed
-    few_shot = functools.partial(
-        evaluate_few_shot,
-        table=table,
-        scorer=method.scorer,
-        shots=shots,
-        episodes=options.episodes,
-        ways=options.ways,
-        seed=seed,
-        static=static,
-    )
-    if method.tested_by_fine_tuning and (options.test_in_training_mode or options.ways):
-        raise InputError("a classifier is tested on all people by fine-tuning, not on episodes")
-    if options.test_in_training_mode:
-        counts = np.bincount(
-            test.owner
-        )  # An episode is one batch, of each recording's middle window.
-        middles = (
-            test.signals[counts.cumsum() - (counts + 1) // 2] if counts.max() > 1 else test.signals
-        )
-        predictor = in_training_mode(method, middles, EpisodePool.of(table, 1))
-        return Scores(few_shot=few_shot(predictor))
-    windows = model.embed(test.signals)
-    embeddings = mean_embeddings(test.embedded(windows))
-    scores = Scores(
-        few_shot=evaluate_fine_tuning(embeddings, table, method.hidden_widths, shots, static, seed)
-        if method.tested_by_fine_tuning
-        else few_shot(embeddings)
-    )
-    if data.split.ranks_probes and np.any(data.split.test.role == PROBE):
-        scores["retrieval"] = evaluate_retrieval(embeddings, table, static)
-    make = functools.partial(model.identifier, learned=model.knows(table.people))
-    with one_thread():
-        open_set = evaluate_open_set(model.space, make, *test.by_capture(windows))
-    if open_set:
-        scores["open_set"] = open_set
-    return scores
 
 
 def _results_directory(folder: RunFolder, results: Results, may_be_first: bool) -> epath.Path:

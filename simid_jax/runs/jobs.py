@@ -13,7 +13,7 @@ from simid_jax.files import absolute
 from simid_jax.methods import Recipe
 from simid_jax.options import DataOptions, EvaluationOptions, TrainOptions
 from simid_jax.runs.data import Data
-from simid_jax.runs.evaluating import table_under_test, usable_shots
+from simid_jax.runs.measuring import check_test
 from simid_jax.runs.opening import planned, with_overrides
 from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.shelf import Shelf
@@ -164,7 +164,7 @@ def _resumed(
 def _loaded(
     shelf: Shelf, data: Data, evaluation: EvaluationOptions, validate: bool
 ) -> tuple[Recordings, Recordings | None]:
-    usable_shots(table_under_test(data, evaluation), evaluation, quiet=True)
+    check_test(data, evaluation)
     validation = data.split.validation if validate else None
     recordings = shelf.load(data, data.split.train, "training")
     return recordings, shelf.load(data, validation, "validation") if validation else None

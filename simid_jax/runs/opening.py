@@ -5,7 +5,11 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from simid_jax import settings
+from simid_jax.data import omissions
+from simid_jax.data.table import Split
 from simid_jax.data.validation import parse_fold, validation_split
 from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Preprocessing
@@ -41,9 +45,10 @@ def planned(usual: Preprocessing, plan: Plan, changes: Mapping[str, Any]) -> Pre
 
 def open_data(source: Source, preprocessing: Preprocessing, validate: bool = False) -> Data:
     """A source, split as its options say."""
-    split = source.split(preprocessing, validate)
+    split = _reported(source, source.split(preprocessing, validate))
     if fold := source.options.validation_fold:
-        split = validation_split(split, *parse_fold(fold))
+        part = validation_split(split, *parse_fold(fold))
+        split = dataclasses.replace(part, left_out=split.left_out)
     _log.info("Split: %s.", split.description)
     return Data(source, split, Pipeline(preprocessing, source.reading()))
 
@@ -73,7 +78,17 @@ def open_for_run(data: DataOptions | Data, config: RunConfig) -> Data:
         validates = bool(config.recipe and config.recipe.validate_every)
         return open_data(source, preprocessing, validates)
     pipeline = Pipeline(preprocessing, source.reading())
-    return Data(source, source.foreign_split(preprocessing), pipeline)
+    return Data(source, _reported(source, source.foreign_split(preprocessing)), pipeline)
+
+
+def _reported(source: Source, split: Split) -> Split:
+    """Says what the source left out, and adds the files that it could not read."""
+    left_out = [*source.unreadable(), *map(omissions.Omission._make, split.left_out)]
+    if left_out:
+        table = source.table()
+        kept = table[~np.isin(table.origin, [one.file for one in left_out])]
+        omissions.report(left_out, kept.people, "the run")
+    return dataclasses.replace(split, left_out=left_out)
 
 
 def _names_own_data(options: DataOptions, config: RunConfig) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 
+from simid_jax.data.omissions import Omission
 from simid_jax.data.table import Table, number
 from simid_jax.identification import Embedded
 from simid_jax.spilling import SpilledWindows, subset
@@ -29,6 +31,8 @@ class Recordings:
     learned: Bool[np.ndarray, " recordings"]
     """Whether the run under test was trained on it."""
     marks: Sequence[np.ndarray]
+    left_out: Sequence[Omission] = ()
+    """Those of the table that was asked for which are not here."""
 
     def where(self, mask: Bool[np.ndarray, " recordings"]) -> Self:
         """A copy of some of the recordings."""
@@ -54,20 +58,11 @@ class Recordings:
         """The embeddings of `signals`, by recording."""
         return _grouped(embeddings, self.starts, self.owner)
 
-    def by_capture(self, embeddings: np.ndarray) -> "Captures":
-        """Joins recordings that are parts of one file, as enrolling or identifying it would."""
-        capture = number(self.table.origin, self.table.role)
-        first = np.unique(capture, return_index=True)[1]
-        return Captures(
-            _grouped(embeddings, self.starts, capture[self.owner]),
-            self.table[first],
-            self.learned[first],
-        )
-
     def digest(self) -> str:
         """Changes with any value or label."""
         table = self.table
-        labels = "\n".join([*table.person, *table.action, *table.scene, *table.role]).encode()
+        columns = table.person, table.action, table.scene, table.role, filter(None, table.session)
+        labels = "\n".join(itertools.chain(*columns)).encode()
         return hashlib.sha256(self.digests.tobytes() + labels).hexdigest()
 
 
@@ -77,6 +72,15 @@ class Captures(NamedTuple):
     embedded: list[Embedded]
     table: Table
     learned: np.ndarray
+
+
+def by_capture(embedded: Sequence[Embedded], table: Table, learned: np.ndarray) -> Captures:
+    """Joins recordings that are parts of one file, as enrolling or identifying it would."""
+    capture = number(table.origin, table.role)
+    first = np.unique(capture, return_index=True)[1]
+    embeddings, starts = map(np.concatenate, zip(*embedded, strict=True))
+    owner = capture.repeat([len(one.starts) for one in embedded])
+    return Captures(_grouped(embeddings, starts, owner), table[first], learned[first])
 
 
 def _grouped(embeddings: np.ndarray, starts: np.ndarray, group: np.ndarray) -> list[Embedded]:

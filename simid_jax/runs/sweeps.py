@@ -22,7 +22,7 @@ from simid_jax.runs.jobs import Job, check_request, prepare_job
 from simid_jax.runs.shelf import Shelf
 from simid_jax.runs.training import train_jobs
 from simid_jax.storage import RunFolder
-from simid_jax.storage.results import SWEEP, VALIDATION, Ranked, Results, Study, StudyRun
+from simid_jax.storage.results import SWEEP, VALIDATION, Ranked, Results, Study, StudyRun, decisive
 
 _USUAL_FOLDS = 3
 _DATA_SECTIONS = ("preprocessing.", "reading.", "data.", "dataset.")
@@ -172,7 +172,7 @@ def _ranking(
         return []
     scores: dict[str, list[float | None]] = {}
     for check, one in zip(checks, results, strict=True):
-        accuracy = float(np.mean([entry["accuracy"] for entry in one["few_shot"]])) if one else None
+        accuracy = float(np.mean([entry["accuracy"] for entry in decisive(one)])) if one else None
         scores.setdefault(folder_name(check.setting), []).append(accuracy)
     held_out = list(dict.fromkeys(one["split"] for one in results if one))
     ranking = [

@@ -12,6 +12,7 @@ from simid_jax.errors import InputError
 from simid_jax.identification import Calibration
 from simid_jax.methods import Method, weights_of
 from simid_jax.options import DataOptions, EvaluationOptions, RuntimeOptions, TrainOptions
+from simid_jax.report.run_files import write_left_out
 from simid_jax.runs.calibration import calibrations
 from simid_jax.runs.data import Data
 from simid_jax.runs.evaluating import test_run
@@ -86,6 +87,9 @@ def _started(job: Job, extends: bool) -> Iterator[Task]:
             if job.is_new:
                 folder.check_unused()  # Another run may have taken it while the data loaded.
             folder.write_config(job.config)
+            loaded = filter(None, (job.recordings, job.validation))
+            left_out = [*job.data.split.left_out, *(o for one in loaded for o in one.left_out)]
+            write_left_out(left_out, folder.path)
         workdir = folder.extension(recipe.steps) if extends else folder.path
         earlier = folder.path if extends else None
         yield Task(job.config.model, recipe, parent, workdir, earlier, job.validation)

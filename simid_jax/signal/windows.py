@@ -11,15 +11,16 @@ LONGEST_GAP_SECONDS = 1.0
 
 def window_starts(samples: int, length: int) -> np.ndarray:
     """The fewest evenly spread windows that cover so many samples. They overlap rather than pad."""
-    return np.linspace(0, samples - length, math.ceil(samples / length)).round().astype(int)
+    return np.linspace(0, max(0, samples - length), math.ceil(samples / length)).round().astype(int)
 
 
 def cut_windows(
     signal: Float[np.ndarray, "time channels"], length: int
 ) -> Float[np.ndarray, "windows length channels"]:
-    """The windows at `window_starts`."""
-    if len(signal) == length:
-        return signal[None]
+    """The windows at `window_starts`. Too short a signal is mirrored at its end to fill one."""
+    if len(signal) <= length:
+        missing = length - len(signal)
+        return (np.pad(signal, ((0, missing), (0, 0)), "reflect") if missing else signal)[None]
     return signal[window_starts(len(signal), length)[:, None] + np.arange(length)]
 
 

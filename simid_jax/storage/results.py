@@ -3,15 +3,20 @@
 from typing import Any, NotRequired, TypedDict
 
 from simid_jax.evaluation.results import FewShotResult, RetrievalResult
+from simid_jax.identification.across_sessions import Sessions
 from simid_jax.identification.open_set import OpenSet
 
 PREDICTIONS, SWEEP, VALIDATION = "predictions.csv", "sweep.json", "validation"
+PREDICTIONS_ACROSS, LEFT_OUT = "predictions_across_sessions.csv", "left_out.csv"
 
 
 class Scores(TypedDict):
     """What a test measured. Rates are fractions."""
 
     few_shot: list[FewShotResult]
+    """With support from the query's own session. Empty if the data allows only `across_sessions`."""
+    across_sessions: NotRequired[list[FewShotResult]]
+    sessions: NotRequired[Sessions]
     retrieval: NotRequired[RetrievalResult]
     open_set: NotRequired[OpenSet]
 
@@ -40,6 +45,23 @@ class Results(Scores):
     """A hash of the test's recordings and labels."""
     test_options: dict[str, object]
     """The evaluation options, which with that data decide the episodes."""
+
+
+def named_tests(results: Results) -> dict[str, list[FewShotResult]]:
+    """The few-shot tests that were run, by what tables and figures call them."""
+    label = results["sessions"]["label"] if "sessions" in results else "session"
+    tests = {
+        "Crossed" if results["crossed"] else f"Same {label}": results["few_shot"],
+        f"Across {label}s": results.get("across_sessions", []),
+    }
+    return {name: entries for name, entries in tests.items() if entries}
+
+
+def decisive(scores: Scores) -> list[FewShotResult]:
+    """The rows to choose a setting by: across sessions where those are labelled."""
+    is_dated = "sessions" in scores and scores["sessions"]["label"] == "session"
+    across = scores.get("across_sessions", [])
+    return (across if is_dated else scores["few_shot"]) or across or scores["few_shot"]
 
 
 class StudyRun(TypedDict):

@@ -9,7 +9,8 @@ from typing import ClassVar
 import numpy as np
 
 from simid_jax.captures import Capture
-from simid_jax.data import households
+from simid_jax.data import households, sessions
+from simid_jax.data.omissions import Omission
 from simid_jax.data.protocols import held_out_split
 from simid_jax.data.table import Split, Table
 from simid_jax.errors import InputError
@@ -21,7 +22,7 @@ from simid_jax.options import CaptureOptions, DataOptions
 from simid_jax.runs.sources.survey import Extent, Survey
 from simid_jax.training import SourceDefaults
 
-TEST_FLAGS = ("test_people", "test_actions", "test_scenes")
+TEST_FLAGS = ("test_people", "test_actions", "test_scenes", "test_sessions")
 SPLIT_FLAGS = (*TEST_FLAGS, "hold_out")
 
 
@@ -62,6 +63,10 @@ class Source:
                 found = Capture(np.asarray(found), "array", name=f"recording {row}")
             yield found
 
+    def unreadable(self) -> list[Omission]:
+        """Files that are not in the table, for the run's `left_out.csv`."""
+        return []
+
     def name(self) -> str:
         """What tables and figures call it."""
         return str(self.options.dataset or "arrays")
@@ -77,24 +82,33 @@ class Source:
 
     def default_preprocessing(self, keep_phase: bool) -> Preprocessing:
         """SimID's filter, with a window that nearly all captures can fill."""
-        cut = self._holds_out_takes(self._survey.table) and households.needs_cutting(
-            self._survey.table
-        )
+        table = self._survey.table
+        if (kind := self._held_out(table)) == "takes":
+            cut = households.needs_cutting(table.within_sessions())
+        else:
+            train = self._split_by(kind, table).train if kind == "sessions" else None
+            cut = bool(train and households.needs_cutting(train))
         return self._survey.preprocessing(households.MOST_PARTS if cut else 1)
 
     def split(self, preprocessing: Preprocessing, validate: bool) -> Split:
         """Which recordings train and test. With `validate`, the method wants a validation set."""
-        table, windows = self._survey.usable(preprocessing)
-        if self._holds_out_takes(table):
-            return households.later_takes_split(table, windows)
-        return held_out_split(table, *(getattr(self.options, flag) or () for flag in TEST_FLAGS))
+        table, windows, left_out = self._survey.usable(preprocessing)
+        if (kind := self._held_out(table)) == "takes":
+            split = households.later_takes_split(table, windows)
+        else:
+            split = self._split_by(kind, table)
+        if kind == "sessions" and split.train:
+            own = windows[np.isin(table.row, split.train.row)]
+            split = dataclasses.replace(split, train=households.cut_where_few(split.train, own))
+        return dataclasses.replace(split, left_out=left_out)
 
     def foreign_split(self, preprocessing: Preprocessing) -> Split:
         """What a run that was trained on other data is tested on."""
         if self.protocols or self.options.given().keys() & {*SPLIT_FLAGS}:
             return self.split(preprocessing, validate=False)
-        table, _ = self._survey.usable(preprocessing)
-        return Split(table[np.zeros(len(table), bool)], table, description="all recordings")
+        table, _, left_out = self._survey.usable(preprocessing)
+        nothing = table[np.zeros(len(table), bool)]
+        return Split(nothing, table, description="all recordings", left_out=left_out)
 
     def stored_step(self, preprocessing: Preprocessing) -> int:
         """The decimation that it would rather give its windows at."""
@@ -134,11 +148,19 @@ class Source:
             raise InputError(f"--dataset={self.options.dataset} gave no table of recordings")
         return Survey(table, self.extents(table), self.reading().sample_rate)
 
-    def _holds_out_takes(self, table: Table) -> bool:
+    def _held_out(self, table: Table) -> str:
+        """A value of `--hold_out`. Other labels that flags name count as people do."""
         if named := self.options.given().keys() & {*TEST_FLAGS}:
             if self.options.hold_out:
                 raise InputError(f"--hold_out does not go with --{min(named)}")
-            return False
+            return "sessions" if self.options.test_sessions else "people"
         if self.options.hold_out:
-            return self.options.hold_out == "takes"
-        return households.suits_later_takes(table)
+            return self.options.hold_out
+        if not households.are_too_few_to_hold_out(table):
+            return "people"
+        return "sessions" if sessions.later_ones_can_be_tested(table) else "takes"
+
+    def _split_by(self, kind: str, table: Table) -> Split:
+        if kind == "sessions" and not self.options.test_sessions:
+            return sessions.later_sessions_split(table)
+        return held_out_split(table, *(getattr(self.options, flag) or () for flag in TEST_FLAGS))

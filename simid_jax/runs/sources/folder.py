@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from simid_jax.captures import Capture
+from simid_jax.data.omissions import Omission
 from simid_jax.data.table import Table
 from simid_jax.errors import listing
 from simid_jax.runs.sources.base import SPLIT_FLAGS
@@ -35,18 +36,21 @@ class Folder(Prepared):
     def extents(self, table: Table) -> list[Extent]:
         return [Extent(e.packets, e.channels, e.rate, e.seconds) for e in self.builder.entries()]
 
+    def unreadable_in(self, builder: Any) -> list[Omission]:
+        unlabelled = [Omission(file, "", "having no labels") for file in builder.unlabelled()]
+        return super().unreadable_in(builder) + unlabelled
+
     def report(self, builder: Any) -> None:
         entries = builder.entries()
         table, packets = _table(entries), [entry.packets for entry in entries]
         _log.info(
-            "Found %s recordings of %d to %d packets: %d people, %d actions, %d scenes.",
+            "Found %s recordings of %d to %d packets: %d people, %d actions, %d scenes%s.",
             *(f"{len(table):,}", min(packets), max(packets)),
             *(len(set(column)) for column in (table.person, table.action, table.scene)),
+            f", {len(set(table.session))} sessions" if any(table.session) else "",
         )
-        if unlabelled := builder.unlabelled():
-            _log.warning("Left out, having no labels: %s", listing(unlabelled))
         if damaged := [entry for entry in entries if entry.skipped]:
-            names, lost = listing(e.file for e in damaged), sum(e.skipped for e in damaged)
+            names, lost = listing((e.file for e in damaged), 3), sum(e.skipped for e in damaged)
             _log.warning("Skipped %d damaged or odd packets, in %s", lost, names)
 
 
@@ -54,5 +58,5 @@ def _table(entries: list[Any]) -> Table:
     def column(name: str) -> list[str]:
         return [getattr(entry, name) for entry in entries]
 
-    labels = {name: column(name) for name in ("action", "scene", "take")}
+    labels = {name: column(name) for name in ("action", "scene", "session", "take")}
     return Table.of(column("person"), origin=column("file"), **labels)

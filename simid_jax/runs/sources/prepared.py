@@ -1,15 +1,11 @@
 """What the sources that TFDS keeps have in common."""
 
 import functools
-import logging
 from typing import Any, ClassVar
 
+from simid_jax.data.omissions import Omission
 from simid_jax.errors import one_of
 from simid_jax.runs.sources.base import Source
-
-_MOST_NAMED = 10
-
-_log = logging.getLogger(__name__)
 
 
 class Prepared(Source):
@@ -27,7 +23,7 @@ class Prepared(Source):
         return self.prepare(self.options.builder_config)
 
     def prepare(self, config: str | None) -> Any:
-        """Prepares one config if need be, and reports what is left out."""
+        """Prepares one config if need be."""
         import tfds_builders  # Runs on arrays must work without TFDS.
 
         kind, given = getattr(tfds_builders, self.builder_name), self.options.given()
@@ -37,13 +33,19 @@ class Prepared(Source):
             arguments["config"] = one_of("--builder_config", config, names)
         builder = kind(data_dir=self.options.data_dir, **arguments)
         builder.download_and_prepare()
-        reasons = sorted(builder.metadata["left_out"].values())
-        for reason in reasons[:_MOST_NAMED]:
-            _log.warning("Left out %s", reason)
-        if more := reasons[_MOST_NAMED:]:
-            _log.warning("Left out %d more, listed in %s", len(more), builder.data_dir)
         self.report(builder)
         return builder
+
+    def unreadable(self) -> list[Omission]:
+        return self.unreadable_in(self.builder)
+
+    def unreadable_in(self, builder: Any) -> list[Omission]:
+        """What one of its builders could not prepare."""
+        people, found = builder.metadata.get("left_out_people", {}), []
+        for file, message in sorted(builder.metadata["left_out"].items()):
+            cause = message.partition(file)[2].lstrip(": ") or message  # Without the file's name.
+            found.append(Omission(file, people.get(file, ""), f"unusable ({cause})"))
+        return found
 
     def report(self, builder: Any) -> None:
         """Says what else there is to know about freshly opened data."""

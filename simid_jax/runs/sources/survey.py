@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from simid_jax.captures.capture import Capture, commonest
+from simid_jax.data.omissions import Omission, omitted
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError, listing
 from simid_jax.inputs.preprocessing import SHORTEST_RECORDING, Preprocessing
@@ -16,6 +17,7 @@ from simid_jax.signal.windows import longest_stretch, packet_rate
 # Recordings beyond this are taken to be continuous, and not one action each.
 _LONGEST_WINDOW_SECONDS, _CONTINUOUS_WINDOW_SECONDS = 20, 5
 _RATE_OF_UNTIMED = 100  # Only to turn those two into packets.
+_LEAST_SHARE = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -59,23 +61,20 @@ class Survey:
         length, per_second = shortest // parts, rate or _RATE_OF_UNTIMED
         if shortest > _LONGEST_WINDOW_SECONDS * per_second + 1:
             length = min(length, round(_CONTINUOUS_WINDOW_SECONDS * per_second))
-        return Preprocessing.simid(max(SHORTEST_RECORDING, length), usual, rate)
+        steps = Preprocessing.simid(max(SHORTEST_RECORDING, length), usual, rate)
+        return dataclasses.replace(steps, least_share=_LEAST_SHARE)
 
-    def usable(self, preprocessing: Preprocessing) -> tuple[Table, np.ndarray]:
-        """The captures that can fill a window, and how many windows fit into each."""
-        names, usual, length = self.table.origin, preprocessing.channels, preprocessing.length
+    def usable(self, preprocessing: Preprocessing) -> tuple[Table, np.ndarray, list[Omission]]:
+        """The captures that give a window, how many whole ones fit into each, and the others."""
+        names, usual, length = self.table.origin, preprocessing.channels, preprocessing.shortest
         channels = np.array([extent.channels for extent in self.extents])
-        windows, fits = self._lengths(preprocessing.sample_rate) // length, channels == usual
+        samples, fits = self._lengths(preprocessing.sample_rate), channels == usual
         if not fits.any():
             raise InputError(f"{names[0]} and the rest have {channels[0]} channels, not {usual}")
-        if not (kept := fits & (windows > 0)).any():
+        if not (kept := fits & (samples >= length)).any():
             raise InputError(f"{names[0]} and the rest are too short: {length} samples needed")
-        for mask, reason in (
-            (~fits, f"lacking {usual} channels (or transposed)"),
-            (fits & ~kept, f"being too short, under {length} samples"),
-        ):
-            if mask.any():
-                _log.warning("Left out, %s: %s", reason, listing(names[mask]))
+        left_out = omitted(self.table[~fits], f"lacking {usual} channels (or transposed)")
+        left_out += omitted(self.table[fits & ~kept], f"being too short, under {length} samples")
         untimed = kept & np.array([not extent.rate for extent in self.extents])
         if not preprocessing.sample_rate:
             _log.info("With no timestamps and no --sample_rate, nothing is filtered or decimated.")
@@ -84,7 +83,7 @@ class Survey:
                 "Taken to be at %g Hz, having no timestamps: %s",
                 *(preprocessing.sample_rate, listing(names[untimed])),
             )
-        return self.table[kept], windows[kept]
+        return self.table[kept], samples[kept] // preprocessing.length, left_out
 
     def _rate(self) -> float | None:
         rates = [extent.rate for extent in self.extents if extent.rate]
