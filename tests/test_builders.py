@@ -98,7 +98,8 @@ def test_xrf55_views_raw_config_and_missing_files(tmp_path, simid):
     write_xrf55(tmp_path / "source", "simid")
     save(tmp_path / "source/scene1/03_01_01.npy", np.nan * amplitudes(0))
     done = simid("prepare", "--dataset=xrf55", "--source=source", "--data_dir=tfds", "--json")
-    assert "03_01_01.npy: it holds NaN" in done.stderr and "lacks 37,435 recordings" in done.stderr
+    assert "(it holds NaN or infinite values): scene1/03_01_01.npy" in done.stderr
+    assert "lacks 37,435 recordings" in done.stderr
     assert (
         "scene1/03_01_01.npy\n"
         in (tmp_path / json.loads(done.stdout)["path"] / "missing.txt").read_text()

@@ -1,5 +1,6 @@
 """Training, testing and use read a file in one way, which the run stores and `--set` changes."""
 
+import csv
 import dataclasses
 import json
 import shutil
@@ -46,13 +47,13 @@ def folder_run(folder, tmp_path_factory):
 def test_a_test_and_a_gallery_give_a_file_the_same_embedding(
     folder, folder_run, tmp_path, monkeypatch
 ):
-    tested, real = [], runs.evaluating.evaluate_few_shot
+    tested, real = [], runs.measuring.evaluate_few_shot
 
-    def spy(embeddings, table, **options):
+    def spy(embeddings, table, scorer, **options):
         tested.append(dict(zip(table.origin, embeddings, strict=True)))
-        return real(embeddings, table=table, **options)
+        return real(embeddings, table, scorer, **options)
 
-    monkeypatch.setattr(runs.evaluating, "evaluate_few_shot", spy)
+    monkeypatch.setattr(runs.measuring, "evaluate_few_shot", spy)
     runs.evaluate(folder_run, options=QUICK)
     file, gallery = f"{folder.source}/2/4.npz", Gallery(folder_run, tmp_path / "gallery")
     gallery.enroll("Ann", file)
@@ -115,13 +116,30 @@ def test_a_real_folder_says_what_it_left_out(folder, tmp_path, caplog):
     (root / "notes.txt").write_text("stray")
     (root / "1/90.npz").write_bytes(b"")
     np.savez(root / "1/91.npz", wanted=recorded(1, 91).T)
-    np.savez(root / "2/92.npz", wanted=recorded(2, 92, 17))
+    np.savez(root / "2/92.npz", wanted=recorded(2, 92, 12))
+    np.savez(root / "2/95.npz", wanted=recorded(2, 95, 17))
+    (root / "9").mkdir()
+    (root / "9/1.npz").write_bytes(b"")
     np.savez(root / "2/93.npz", wanted=np.full((64, 90), np.nan))
     shutil.copy(root / "3/0.npz", root / "4/94.npz")
     data = dataclasses.replace(folder, source=str(root), data_dir=str(tmp_path / "tfds"))
-    assert runs.train(tmp_path / "run", data, TINY, QUICK)["test_recordings"] == 20
+    assert runs.train(tmp_path / "run", data, TINY, QUICK)["test_recordings"] == 21
     for name in ("notes.txt", "90.npz", "91.npz", "92.npz", "93.npz", "94.npz", "no timestamps"):
         assert name in caplog.text
+    assert "Person 9 has no recording left" in caplog.text and "Person 1 " not in caplog.text
+    assert caplog.text.count("it is empty") == 1
+
+    def listed():
+        with open(tmp_path / "run/left_out.csv") as file:
+            return {row["file"]: (row["person"], row["reason"]) for row in csv.DictReader(file)}
+
+    rows = listed()
+    people = {"notes.txt": "", "9/1.npz": "9", "4/94.npz": "4", "1/90.npz": "1", "1/91.npz": "1"}
+    people |= {"2/92.npz": "2", "2/93.npz": "2"}
+    assert {file: person for file, (person, _) in rows.items()} == people
+    assert "too short" in rows["2/92.npz"][1] and "trained on" in rows["4/94.npz"][1]
+    runs.evaluate(tmp_path / "run", options=QUICK)
+    assert listed() == rows
 
 
 @pytest.fixture
@@ -166,7 +184,7 @@ def test_set_reaches_every_section_and_holds_on_resuming(train):
         ("preprocessing.keep_phase=true", "keep_phase=False"),
         ("preprocessing.length=9999", "too short"),
         ("data.patern=x", "data.pattern"),
-        ("data.hold_out=rooms", "people, takes"),
+        ("data.hold_out=rooms", "people, sessions, takes"),
         ("dataset.size=3", "has none"),
     ],
 )
