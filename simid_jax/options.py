@@ -48,10 +48,6 @@ class Options:
 
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
-CAPTURE_FORMATS = (
-    *("intel5300", "atheros", "esp32", "amplitudes", "nexmon"),
-    *("nexmon_4339", "nexmon_43455c0", "nexmon_4358", "nexmon_4366c0"),
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,14 +55,18 @@ class CaptureOptions(Options):
     """How to read a file. A run keeps those that it was trained with."""
 
     capture_format: str | None = option(
-        "What the files hold, where their content leaves it open.", choices=CAPTURE_FORMATS
+        "What the files hold, where their content leaves it open. A wrong name lists the formats."
     )
     time_axis: int | None = option("The axis of a bare array that is time.", least=-4, most=3)
-    array_name: str | None = option("Which array to read from a .npz or .mat file with several.")
+    array_name: str | None = option("Which array to read from a file that holds several.")
     sample_rate: float | None = option(
         "Packets a second in files without timestamps. In training, also the rate to resample to.",
         least=0.01,
         most=10**5,
+    )
+    time_unit: str | None = option(
+        "Of the clock in a table or beside an array, where the file leaves it open.",
+        choices=("s", "ms", "us", "ns"),
     )
 
     def reading(self) -> "CaptureOptions":

@@ -141,10 +141,10 @@ def read(tmp_path):
         ("intel5300_1tx.dat", 2998, 90),
         ("intel5300_2tx.dat", 540, 180),
         ("atheros.dat", 401, 336),
-        ("nexmon_4358.pcap", 4, 968),
+        ("nexmon_4358.pcap", 4, 964),
         ("esp32_csi_tool.csv", 13, 52),
         ("espressif_15_columns.csv", 1, 114),
-        ("espressif_25_columns.csv", 240, 170),
+        ("espressif_25_columns.csv", 240, 166),
     ],
 )
 def test_inspect_reads_and_plots_each_tools_sample(
@@ -214,12 +214,12 @@ def test_integers_that_could_be_either_ask_for_the_flag(read):
 def test_damaged_intel_records_are_skipped_and_other_antennas_are_not_padded(read):
     records = [intel_record(index, 1 + (index == 4)) for index in range(PACKETS)]
     clean = read(b"".join(records))
-    assert (clean.csi.shape, clean.packets, clean.skipped) == ((PACKETS - 1, 90), PACKETS, 0)
+    assert (clean.csi.shape, clean.packets, clean.skipped) == ((PACKETS, 90), PACKETS, 0)
     records[1], records[2], records[-1] = records[1][:-9], records[2], records[-1][:50]
     records[8] = bytes(9) + records[8][9:]
     damaged = read(b"".join(records))
     assert (damaged.packets, damaged.skipped) == (PACKETS - 3, 3)
-    np.testing.assert_array_equal(damaged.csi, np.delete(clean.csi, [1, 7, -1], 0))
+    np.testing.assert_array_equal(damaged.csi, np.delete(clean.csi, [1, 8, -1], 0))
 
 
 @pytest.mark.parametrize("order", "<>")
@@ -235,7 +235,7 @@ def test_an_unknown_nexmon_chip_asks_for_the_flag(read):
         read(nexmon_file(chip=0x1234))
     assert read(nexmon_file(chip=0x1234), capture_format="nexmon_43455c0").csi.shape == (
         PACKETS,
-        56,
+        52,
     )
 
 
@@ -271,7 +271,7 @@ def zip_that_claims_too_much():
     [
         (b"", "empty"),
         (b"only words\n", "no intact row"),
-        (as_text(esp32_rows()).encode("utf-16"), "UTF-8"),
+        (bytes(range(256)), "no known binary format"),
         (saved(np.save, CSI), "set time_axis"),
         (saved(np.save, CSI)[:-9], "cut off"),
         (saved(np.save, np.array([{}])), "not an array of numbers"),

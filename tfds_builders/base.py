@@ -154,11 +154,16 @@ class Builder(tfds.core.ShardBasedBuilder):
     def _views(self) -> Views | None:
         return None
 
-    def _info(self) -> Info:
+    def _later_features(self, metadata: dict[str, Any]) -> tuple[str, ...]:
+        """Those that a preparation with this metadata is too old to have."""
+        return ()
+
+    def _info(self, without: tuple[str, ...] = ()) -> Info:
+        features = {name: kind for name, kind in self._features().items() if name not in without}
         return Info(
             builder=tfds.core.DatasetIdentity.from_builder(self),
             description=sys.modules[type(self).__module__].__doc__,
-            features=tfds.features.FeaturesDict(self._features()),
+            features=tfds.features.FeaturesDict(features),
             metadata=tfds.core.MetadataDict(),
             disable_shuffling=True,
         )
@@ -174,6 +179,8 @@ class Builder(tfds.core.ShardBasedBuilder):
             self.info.set_file_format(self._wanted_format or ARRAY_RECORD)
             return
         snapshot, metadata = current
+        if lacking := self._later_features(metadata):
+            self.info = self._info(without=lacking)
         self.info.set_file_format(snapshot.file_format)
         self.info.set_splits(snapshot.splits)
         self.metadata.update(metadata)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simid_jax.captures.arrays import ZIP_ERRORS, read_member, read_npy
+from simid_jax.captures.numpy_files import ZIP_ERRORS, read_member, read_npy
 from simid_jax.captures.reading import read_bytes
 from simid_jax.data.labelling import SourceNotFound, files_under
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PEOPLE, XRF55_TAKES

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.signal
 
 from benchmarks.sheet import Sheet
-from simid_jax.captures.arrays import read_npy
+from simid_jax.captures.numpy_files import read_npy
 from simid_jax.inputs.preprocessing import XRF55
 
 _ACTIONS, _TAKES = 12, 20

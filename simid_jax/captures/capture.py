@@ -1,13 +1,16 @@
-"""What every reader returns, and the limit that they share."""
+"""What every reader is given and returns, and the limit that they share."""
 
 import collections
 import dataclasses
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Inexact
+from jaxtyping import Float, Inexact, Int
 
+from simid_jax.captures.channels import Channels
 from simid_jax.errors import InputError
+from simid_jax.options import CaptureOptions
 
 MOST_BYTES = 512 * 2**20
 """For a file, a zip member, and the array that a header claims."""
@@ -15,6 +18,27 @@ MOST_BYTES = 512 * 2**20
 
 class AmbiguousCapture(InputError):
     """The file can be read in several ways. The message names the flag that settles it."""
+
+
+class Request(NamedTuple):
+    """What a reader knows besides the file's content."""
+
+    name: str
+    options: CaptureOptions
+    channels: int | None = None
+    """How many the model takes, if there is one."""
+    usual_time_axis: int | None = None
+    """That of the model's training files."""
+
+
+class Layout(NamedTuple):
+    """The packets of a file that have the same channels."""
+
+    channels: Channels
+    csi: Inexact[np.ndarray, "samples channels"]
+    positions: Int[np.ndarray, " samples"]
+    """Their order among all the file's packets."""
+    timestamps: Float[np.ndarray, " samples"] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +56,12 @@ class Capture:
     """Intact packets left out for having other antennas, or another sender, than most."""
     packets_per_sample: int = 1
     name: str = "the capture"
+    channels: Channels | None = None
+    """What each column measures, in frequency order for each antenna. None if the file is silent."""
+    layouts: tuple[Layout, ...] = dataclasses.field(default=(), repr=False)
+    """Where packets differ in their channels: all of them, whole, for a run to select from."""
+    former: Callable[[], "Capture"] | None = dataclasses.field(default=None, repr=False)
+    """Gives the CSI that release 0.1 read, which its runs need. None if that was the same."""
 
     @property
     def packets(self) -> int:
@@ -53,6 +83,20 @@ def commonest(layouts: Sequence[Hashable]) -> np.ndarray:
     return np.flatnonzero([layout == common for layout in layouts])
 
 
-def seconds_from_counter(microseconds: np.ndarray) -> np.ndarray:
-    """A 32-bit counter wraps every 72 minutes."""
-    return np.unwrap(microseconds.astype(np.float64) % 2**32, period=2**32) / 1e6
+def has_signal(csi: Inexact[np.ndarray, "samples channels"]) -> np.ndarray:
+    """Which packets are finite, and not all zeros."""
+    return (csi != 0).any(1) & np.isfinite(csi).all(1)
+
+
+def keeping(capture: Capture, kept: np.ndarray) -> Capture:
+    """With the samples outside a mask counted as damaged."""
+    if not kept.any():
+        raise InputError("it holds nothing but zeros")
+    if kept.all():
+        return capture
+    return dataclasses.replace(
+        capture,
+        csi=capture.csi[kept],
+        timestamps=None if capture.timestamps is None else capture.timestamps[kept],
+        skipped=capture.skipped + int((~kept).sum()) * capture.packets_per_sample,
+    )

@@ -1,109 +1,103 @@
-"""Finds the intact records in binary logs, so that `csiread` never sees a damaged one."""
+"""Finds the intact records of a binary log, so that no decoder sees a damaged one."""
 
-import re
-import struct
-from collections.abc import Callable, Hashable, Iterator
-from typing import Literal, NamedTuple
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
 
-Order = Literal["little", "big"]
-PCAP_HEADER = 24
-_PCAP_ORDERS: dict[bytes, Order] = {
-    b"\xd4\xc3\xb2\xa1": "little",
-    b"\x4d\x3c\xb2\xa1": "little",
-    b"\xa1\xb2\xc3\xd4": "big",
-    b"\xa1\xb2\x3c\x4d": "big",
-}
+import numpy as np
+from jaxtyping import Int, UInt8
 
-
-class Record(NamedTuple):
-    """Where one packet lies in a file, and what tells packets of another shape from it."""
-
-    start: int
-    end: int
-    layout: Hashable
+SAMPLE_BYTES = 2**18
+"""How much of a file's beginning decides its format."""
+_BYTES_AT_ONCE = 2**22
+_MOST_RECORDS_BETWEEN = 1000
 
 
-def _headers(content: bytes, mark: bytes, offset: int, size: int) -> Iterator[tuple[int, bytes]]:
-    """Each place where `mark` stands `offset` bytes into a header, and that header."""
-    for match in re.finditer(b"(?=" + mark + b")", content, re.DOTALL):
-        start = match.start() - offset
-        if start >= 0 and start + size <= len(content):
-            yield start, content[start : start + size]
+class Records(NamedTuple):
+    """A log's intact records."""
+
+    starts: Int[np.ndarray, " records"]
+    headers: np.ndarray
+    damaged: int
 
 
-def _keep_intact(
-    content: bytes, found: list[Record], begin: int, other_length: Callable[[int], int]
-) -> tuple[list[Record], int]:
-    """A record is damaged if it runs into the next. So is any gap that other records do not fill."""
+class Framing(NamedTuple):
+    """How to know a record by its header, wherever it lies."""
 
-    def is_debris(start: int, end: int) -> bool:
-        while start < end and (length := other_length(start)):
-            start += length
-        return start != end
+    header: np.dtype
+    marks: Mapping[int, range]
+    """What the bytes at some offsets may be. The first should be a rare one."""
+    lengths: Callable[[np.ndarray], np.ndarray]
+    """The whole record's, for each header. It is 0 where a header contradicts itself."""
+    other_lengths: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
+    """Given the file and places in it, the length of a record without CSI at each, or 0."""
 
-    starts = [record.start for record in found] + [len(content)]
-    intact, skipped = [], int(starts[0] > begin + 1 and is_debris(begin, starts[0]))
-    for record, following in zip(found, starts[1:], strict=True):
-        if record.end <= following:
-            intact.append(record)
-        skipped += record.end > following or is_debris(record.end, following)
-    return intact, skipped
+    def fits(self, content: bytes) -> bool:
+        """Whether a file begins as such a log."""
+        return bool(len(self.records(content[:SAMPLE_BYTES]).starts))
 
-
-def intel5300(content: bytes) -> tuple[list[Record], int]:
-    """The intact records of the Linux 802.11n CSI Tool, and how many were damaged."""
-    found = []
-    for start, header in _headers(content, rb"\xbb.{8}[\x01-\x03]{2}", 2, 23):
-        receivers, transmitters, order = header[11], header[12], header[18]
-        antennas = frozenset(order >> 2 * index & 3 for index in range(receivers))
-        size = (30 * (16 * receivers * transmitters + 3) + 7) // 8
-        claimed = int.from_bytes(header[:2], "big") - 21, int.from_bytes(header[19:21], "little")
-        if claimed == (size, size) and len(antennas - {3}) == receivers:
-            found.append(Record(start, start + 23 + size, (antennas, transmitters)))
-
-    def other_length(start: int) -> int:
-        is_frame = content[start + 2 : start + 3] == b"\xc1"
-        return is_frame * (2 + int.from_bytes(content[start : start + 2], "big"))
-
-    return _keep_intact(content, found, 0, other_length)
-
-
-def atheros(content: bytes) -> tuple[list[Record], int]:
-    """The Atheros CSI Tool writes in its machine's byte order, which the layout records."""
-    found = []
-    for start, header in _headers(content, rb"[\x00\x01][\x38\x72][\x01-\x03]{2}", 17, 27):
-        tones, receivers, transmitters = header[18:21]
-        for code, order in (("<", "little"), (">", "big")):
-            length, csi_size, payload = struct.unpack(code + "H8xH13xH", header)
-            spare = csi_size - tones * receivers * transmitters * 20 // 8
-            if length == 25 + csi_size + payload and 0 <= spare < 4:
-                found.append(
-                    Record(start, start + 2 + length, (tones, receivers, transmitters, order))
-                )
+    def records(self, content: bytes) -> Records:
+        """A record is damaged if it runs into the next. So is a gap that others do not fill."""
+        data = np.frombuffer(content, np.uint8)
+        last = len(data) - self.header.itemsize + 1
+        if last <= 0:
+            return Records(np.zeros(0, int), np.zeros(0, self.header), 0)
+        found = [self._headers(data, at, last) for at in range(0, last, _BYTES_AT_ONCE)]
+        starts, headers, lengths = map(np.concatenate, zip(*found, strict=True))
+        ends, following = np.r_[0, starts + lengths], np.r_[starts, len(data)]
+        intact = (ends <= following)[1:]
+        for _ in range(_MOST_RECORDS_BETWEEN if self.other_lengths else 0):
+            gaps = np.flatnonzero(ends + 2 < following)
+            if not self.other_lengths or not (steps := self.other_lengths(data, ends[gaps])).any():
                 break
-    return _keep_intact(content, found, 0, lambda _: 0)
+            ends[gaps] += steps
+        ends[0] += following[0] == 1  # Some writers begin with a byte that tells their byte order.
+        return Records(starts[intact], headers[intact], int((ends != following).sum()))
+
+    def _headers(self, data: np.ndarray, first: int, last: int) -> tuple[np.ndarray, ...]:
+        (offset, allowed), *others = self.marks.items()
+        stop = min(first + _BYTES_AT_ONCE, last)
+        starts = first + np.flatnonzero(_within(data[first + offset : stop + offset], allowed))
+        for offset, allowed in others:
+            starts = starts[_within(data[starts + offset], allowed)]
+        headers = rows_at(data, starts, self.header.itemsize).view(self.header)[:, 0]
+        lengths = self.lengths(headers).astype(int)
+        return starts[lengths > 0], headers[lengths > 0], lengths[lengths > 0]
 
 
-def is_pcap(content: bytes) -> bool:
-    """Whether it starts as a classic pcap file does, in either byte order."""
-    return content[:4] in _PCAP_ORDERS
+def header_of(size: int, /, **fields: tuple[int, str]) -> np.dtype:
+    """A header of so many bytes, with each field's offset and type."""
+    offsets, formats = zip(*fields.values(), strict=True)
+    return np.dtype({"names": [*fields], "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-def nexmon(content: bytes) -> tuple[list[Record], int]:
-    """UDP packets to port 5500. The layout is the subcarrier count, the chip and the sender."""
-    if not is_pcap(content):
-        return [], 0
-    order, found = _PCAP_ORDERS[content[:4]], []
-    for start, header in _headers(content, rb"\x15\x7c.{4}\x11\x11", 52, 76):
-        length = int.from_bytes(header[8:12], order)
-        if length - 60 in (256, 512, 1024):
-            chip = int.from_bytes(header[74:76], "little")
-            found.append(
-                Record(start, start + 16 + length, ((length - 60) // 4, chip, header[62:68]))
-            )
+def rows_at(
+    content: bytes | np.ndarray, starts: Int[np.ndarray, " rows"], size: int
+) -> UInt8[np.ndarray, "rows size"]:
+    """A copy of so many bytes from each start."""
+    return np.lib.stride_tricks.sliding_window_view(np.frombuffer(content, np.uint8), size)[starts]
 
-    def other_length(start: int) -> int:
-        is_csi = content[start + 52 : start + 54] == b"\x15\x7c"
-        return (not is_csi) * (16 + int.from_bytes(content[start + 8 : start + 12], order))
 
-    return _keep_intact(content, found, PCAP_HEADER, other_length)
+def key_of(columns: Iterable[np.ndarray]) -> Int[np.ndarray, " rows"]:
+    """One number for each row of up to seven columns of bytes."""
+    return np.sum([column.astype(int) << 8 * at for at, column in enumerate(columns)], axis=0)
+
+
+def decoded(
+    records: UInt8[np.ndarray, "records size"],
+    decode: Callable[[str, int], np.ndarray],
+    head: bytes = b"",
+) -> np.ndarray:
+    """`decode(path, count)` on a few at a time, since `csiread` reads only files, into doubles."""
+    step, parts = _BYTES_AT_ONCE // records.shape[1], []
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory) / "intact"
+        for start in range(0, len(records), step):
+            path.write_bytes(head + (some := records[start : start + step]).tobytes())
+            parts.append(decode(str(path), len(some)).astype(np.complex64, order="C"))
+    return np.concatenate(parts)
+
+
+def _within(values: np.ndarray, allowed: range) -> np.ndarray:
+    return (values >= allowed.start) & (values <= allowed.stop - 1)

@@ -1,12 +1,14 @@
-"""Text tables with a packet in each row: ESP32 integers, complex numbers or amplitudes."""
+"""Finds the numbers, their names and the clock in a text table with a packet in each row."""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from simid_jax.captures import esp32
-from simid_jax.captures.capture import AmbiguousCapture, Capture, commonest
+from simid_jax.captures import text
+from simid_jax.captures.capture import commonest
+from simid_jax.captures.clocks import evident_unit, in_seconds
 from simid_jax.errors import InputError
 
 _WRAPPING = str.maketrans(dict.fromkeys("\"'()[]") | {"\N{MINUS SIGN}": "-", "\xa0": " "})
@@ -15,6 +17,18 @@ _IMAGINARY = re.compile(r"\d[ij]\b")
 _TIME_NAME = re.compile(r"(\w+[ _])?(t|ts|time|times|timestamps?|seconds)([ _]\w+)?")
 _NOT_CSI_NAMES = ("index", "id", "seq", "packet", "rssi", "unnamed: 0")
 _FEWEST_COLUMNS = 2
+
+
+class Table(NamedTuple):
+    """The columns that hold CSI. A value is finite, or minus infinity as in decibels."""
+
+    names: list[str]
+    """Empty strings where there is no header."""
+    values: np.ndarray
+    skipped: int
+    seconds: np.ndarray | None = None
+    unit_is_evident: bool = False
+    """Release 0.1 used only such a clock."""
 
 
 def _separator(lines: Sequence[str]) -> str | None:
@@ -31,7 +45,7 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
     separator = _separator(lines)
     rows: list[np.ndarray] = []
     headers, damaged = {}, 0
-    for line in lines:
+    for line in text.plain_numbers(lines, separator):
         line = line.translate(_WRAPPING).strip(f" \t{separator or ''}")
         if (
             separator and 2 * separator in line
@@ -51,13 +65,24 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
                 headers[len(cells)] = cells
             else:
                 damaged += 1
-    finite = [row for row in rows if len(row) >= _FEWEST_COLUMNS and np.isfinite(row).all()]
+    finite = [
+        row
+        for row in rows
+        if len(row) >= _FEWEST_COLUMNS and (np.isfinite(row) | (row == -np.inf)).all()
+    ]
     if not finite:
         raise InputError("it holds no intact row of numbers")
     table = np.stack([finite[index] for index in commonest([len(row) for row in finite])])
     width = table.shape[1]
     # pandas leaves the name of its index column empty.
     header = headers.get(width) or (["index", *headers[width - 1]] if width - 1 in headers else [])
+    if not header and any(
+        width - 4 <= count < width and any(map(_TIME_NAME.fullmatch, names))
+        for count, names in headers.items()
+    ):
+        raise InputError(
+            "its rows have more cells than its header; save it without thousands separators"
+        )
     numbered = [row for row in rows[:1] if _counts_up(row)]
     skipped = damaged + len(rows) - len(table) - sum(len(row) != width for row in numbered)
     return header, table[1:] if _counts_up(table[0]) else table, skipped
@@ -80,21 +105,8 @@ def _looks_like_a_clock(column: np.ndarray, others: np.ndarray) -> bool:
     return len(column) >= 16 and bool(rising.all()) and len(np.unique(column)) > len(column) / 2
 
 
-def _in_seconds(clock: np.ndarray, name: str) -> np.ndarray | None:
-    """The unit is the one that the name gives, or the one that makes it a date. Else it is unknown."""
-    for suffix, scale in (("ms", 1e3), ("us", 1e6), ("ns", 1e9), ("s", 1), ("seconds", 1)):
-        if re.split("[ _]", name)[-1] == suffix:
-            return clock / scale
-    for scale in (1, 1e3, 1e6, 1e9):
-        if 1e9 < np.median(clock) / scale < 4e9 and (
-            scale > 1 or np.ptp(clock) < 1e5 or (clock % 1).any()
-        ):
-            return clock / scale
-    return clock if (clock % 1).any() and np.median(np.diff(clock, prepend=0)) < 1 else None
-
-
-def _split_columns(header: list[str], table: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The CSI columns, and the time in seconds if a column holds it."""
+def _split_columns(header: list[str], table: np.ndarray) -> tuple[list[int], list[int]]:
+    """The columns that hold CSI, and those that hold the time."""
     names = header or [""] * table.shape[1]
     columns = [at for at, name in enumerate(names) if name not in _NOT_CSI_NAMES]
     if columns and not header and _counts_up(table[:, 0]):
@@ -104,29 +116,31 @@ def _split_columns(header: list[str], table: np.ndarray) -> tuple[np.ndarray, np
         clocks = [
             at for at in (columns[-1], columns[0]) if _looks_like_a_clock(table[:, at], table)
         ][:1]
-    seconds = _in_seconds(table[:, clocks[0]].real, names[clocks[0]]) if clocks else None
-    return table[:, [at for at in columns if at not in clocks]], seconds
+    return [at for at in columns if at not in clocks], clocks
 
 
-def read_table(lines: Sequence[str], capture_format: str | None) -> Capture:
+def parse(content: bytes, time_unit: str | None) -> Table:
     """Rows of text, with a packet in each."""
-    header, table, skipped = _rows(lines)
-    if not len(table):
+    lines = text.lines_of(content)
+    if not any(line.strip() for line in lines):
+        raise InputError("it is empty")
+    if any("\0" in line.rstrip("\0") for line in lines) or b"\0\0\0\0" in content.rstrip(b"\0"):
+        raise InputError("it is in no known binary format, and is neither UTF-8 nor UTF-16 text")
+    with np.errstate(invalid="ignore", over="ignore"):
+        header, rows, skipped = _rows(lines)
+        columns, clocks = _split_columns(header, rows) if len(rows) else ([], [])
+    if not columns:
         raise InputError("it holds no intact row of numbers")
-    values, seconds = _split_columns(header, table)
-    if np.iscomplexobj(values):
-        return Capture(values, "complex table", seconds, skipped)
-    width, integers = values.shape[1], not (values % 1).any()
-    if capture_format is None and integers:
-        signed, usual = bool((values < 0).any()), width in esp32.ROW_LENGTHS
-        if signed != usual:
-            raise AmbiguousCapture(
-                f"rows of {width} integers may be ESP32 CSI or amplitudes; set "
-                "--capture_format=esp32 or --capture_format=amplitudes"
-            )
-        capture_format = "esp32" if signed else "amplitudes"
-    if capture_format != "esp32":
-        return Capture(values, "amplitudes", seconds, skipped)
-    if width % 2 or not integers:
-        raise InputError(f"ESP32 rows are pairs of integers, and these hold {width} other numbers")
-    return Capture(esp32.from_integers(values), "esp32", seconds, skipped)
+    names = [header[at] if header else "" for at in (*columns, *clocks[:1])]
+    if not clocks:
+        return Table(names, rows[:, columns], skipped)
+    name, timed = names.pop(), rows[np.isfinite(rows[:, clocks[0]])]
+    if not len(clock := timed[:, clocks[0]].real):
+        raise InputError("its clock holds no number")
+    return Table(
+        names,
+        timed[:, columns],
+        skipped + len(rows) - len(timed),
+        in_seconds(clock, name, time_unit),
+        evident_unit(clock, name) is not None,
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from simid_jax.captures import read_capture
+from simid_jax.captures.channels import as_text
 from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
 from simid_jax.cli.options import Destination, output_file
@@ -34,9 +35,11 @@ def inspect(flags: Flags, files: list[str]) -> Answer:
         "other_layout": capture.other_layout,
         "samples": len(capture.csi),
         "channels": capture.csi.shape[1],
+        "labels": as_text(tuple(capture.channels)) if capture.channels else None,
         "complex": bool(np.iscomplexobj(capture.csi)),
         "packet_rate": rate,
         "plot": plot,
     }
     shown = document | {"packet_rate": f"{rate:.1f} Hz" if rate else "unknown"}
+    shown["labels"] = document["labels"] or "none"
     return Answer(document, "\n".join(f"{name:13}{value}" for name, value in shown.items()))

@@ -21,6 +21,7 @@ from simid_jax.identification import Embedded, Evidence, Identifier, Space
 from simid_jax.identification.evidence import mean_embeddings
 from simid_jax.inputs import Recording, Windows
 from simid_jax.inputs.fingerprints import Fingerprint
+from simid_jax.inputs.pipeline import Remarks
 from simid_jax.methods import Method, with_weights
 from simid_jax.models import Snapshot
 from simid_jax.options import CaptureOptions
@@ -128,27 +129,34 @@ class TrainedModel:
         if not len(recordings):
             raise InputError("no recordings were given")
         waiting: list[_Cut | InputError] = []
-        windows = 0
+        windows, remarks = 0, Remarks()
         for index, recording in enumerate(recordings):
             name = f"recording {index}" if len(recordings) > 1 else "the recording"
             try:
-                waiting.append(cut := self._cut(recording, options, name, check_learned))
+                waiting.append(cut := self._cut(recording, options, name, check_learned, remarks))
                 windows += len(cut.windows.starts)
             except InputError as error:
                 waiting.append(error)
-            if windows >= _WINDOWS_AT_ONCE or index == len(recordings) - 1:
+            if is_last := index == len(recordings) - 1:
+                remarks.log()
+            if windows >= _WINDOWS_AT_ONCE or is_last:
                 yield from self._embedded(waiting)
                 waiting, windows = [], 0
 
     def _cut(
-        self, recording: Recording, options: CaptureOptions, name: str, check_learned: bool
+        self,
+        recording: Recording,
+        options: CaptureOptions,
+        name: str,
+        check_learned: bool,
+        remarks: Remarks | None = None,
     ) -> _Cut:
         if isinstance(recording, str | os.PathLike) and is_picture(recording):
             if not self.module.takes_pictures:
                 raise InputError(f"{recording} is a picture, which only heatmap models take")
             picture = picture_to_input(read_picture(recording))
             return _Cut(str(recording), Windows(picture[None], np.zeros(1), np.zeros(0)))
-        capture, pipeline = self.pipeline.read(recording, options, name), self.pipeline
+        capture, pipeline = self.pipeline.read(recording, options, name, remarks), self.pipeline
         pipeline = pipeline.reading_as(options)
         windows, marks = pipeline.windows(capture), self.trained.seen.marks
         learned = check_learned and Fingerprint.of(capture.csi).is_among(marks)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from simid_jax.captures import Capture, read_capture
+from simid_jax.errors import listing
 from simid_jax.inputs.preprocessing import Preprocessing, Stretch, TooShort
 from simid_jax.options import CaptureOptions
 from simid_jax.signal.windows import cut_windows, elapsed, packet_rate, window_starts
@@ -34,6 +35,24 @@ class Windows(NamedTuple):
     """How much of each was recorded. The rest is mirrored."""
 
 
+@dataclasses.dataclass
+class Remarks:
+    """What there is to say about some files, with one line for each kind of thing."""
+
+    untimed: list[str] = dataclasses.field(default_factory=list)
+    assumed_rate: float = 0.0
+    lost_packets: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def log(self) -> None:
+        """As warnings."""
+        if self.lost_packets:
+            lost, names = sum(self.lost_packets.values()), listing(self.lost_packets, 3)
+            _log.warning("Skipped %d damaged or odd packets, in %s", lost, names)
+        if self.untimed:
+            rate, names = self.assumed_rate, listing(self.untimed, 3)
+            _log.warning("Taken to be at %g Hz, having no timestamps: %s", rate, names)
+
+
 @dataclasses.dataclass(frozen=True)
 class Pipeline:
     """How files are read, and what is then done to their CSI."""
@@ -51,19 +70,29 @@ class Pipeline:
         recording: Recording,
         options: CaptureOptions = CaptureOptions(),
         name: str = "the recording",
+        remarks: Remarks | None = None,
     ) -> Capture:
-        """Where `options` give no time axis, the run's is only a hint: a file may be transposed."""
+        """Where `options` give no time axis, the run's is only a hint: a file may be transposed.
+
+        Warnings are logged at once, unless `remarks` gather them.
+        """
         if isinstance(recording, Capture):
             return recording
         if isinstance(recording, np.ndarray | jax.Array):
             return Capture(np.asarray(recording), "array", name=name)
         reading = dataclasses.replace(self.reading_as(options).reading, time_axis=options.time_axis)
         capture = read_capture(
-            recording, reading, self.preprocessing.channels, self.reading.time_axis
+            recording, reading, self.preprocessing.channels, self.reading.time_axis, report=False
         )
+        noted = remarks or Remarks()
+        if lost := capture.skipped + capture.other_layout:
+            noted.lost_packets[capture.name] = lost
         rate = self.preprocessing.sample_rate
         if rate and not reading.sample_rate and not _has_clock(capture):
-            _log.warning("%s has no timestamps, and is taken to be at %g Hz.", capture.name, rate)
+            noted.untimed.append(capture.name)
+            noted.assumed_rate = rate
+        if not remarks:
+            noted.log()
         return capture
 
     def stretches(self, capture: Capture) -> list[Stretch]:
@@ -97,6 +126,7 @@ class Pipeline:
         samples = np.c_[windows.starts, windows.starts + windows.shares] * self.preprocessing.length
         if self.preprocessing.sample_rate:
             return samples / self.preprocessing.sample_rate
+        capture = self.preprocessing.selected(capture)
         if capture.timestamps is not None and _has_clock(capture):
             return np.interp(samples, np.arange(len(capture.csi)), elapsed(capture.timestamps))
         return samples / self.reading.sample_rate if self.reading.sample_rate else None

@@ -10,7 +10,9 @@ from jaxtyping import Float
 
 from simid_jax import settings
 from simid_jax.captures import Capture
+from simid_jax.captures.channels import from_text
 from simid_jax.errors import InputError
+from simid_jax.inputs.channels import AS_FORMERLY_READ, Selection, selected
 from simid_jax.signal.lowpass import (
     CUTOFF_HZ,
     ORDER,
@@ -48,13 +50,23 @@ def check_signal(csi: np.ndarray, name: str) -> None:
         raise InputError(f"{name} is constant: every packet is the same")
 
 
+def _with_agreeing_channels(changes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A selection sets the count, and a count by itself takes the channels by position."""
+    if "selection" not in changes:
+        return {"selection": None, **changes} if "channels" in changes else changes
+    text = settings.read("preprocessing.selection", changes["selection"], str | None)
+    if not text or text == AS_FORMERLY_READ:
+        return changes
+    return {"channels": len(from_text(text)), "any_receivers": False, **changes}
+
+
 def _ranged(default: Any, least: float, most: float) -> Any:
     return dataclasses.field(default=default, metadata={"least": least, "most": most})
 
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """In order: amplitude, outlier rule, even sampling, windows, filter, decimation and gain."""
+    """In order: channels, amplitude, outlier rule, even sampling, windows, filter, decimation and gain."""
 
     length: int = _ranged(dataclasses.MISSING, 1, 2**24)
     """Samples in a window, before decimation."""
@@ -74,8 +86,15 @@ class Preprocessing:
     """A longer gap between packets is not interpolated over, and no window spans it."""
     least_share: float = _ranged(1.0, 0, 1)
     """A stretch of this share of a window, or more, is mirrored to fill one. Less is left out."""
+    selection: str | None = None
+    """The channels by label, as `simid inspect` writes them. None takes them by position."""
+    any_receivers: bool = False
+    """A capture's commonest receive antennas stand in for those of the selection."""
 
     def __post_init__(self) -> None:
+        is_list = self.selection and self.selection != AS_FORMERLY_READ
+        if is_list and (count := len(from_text(self.selection))) != self.channels:
+            raise InputError(f"the selection has {count} channels, not {self.channels}")
         if self.cutoff_hz is None:
             if self.step > 1:
                 raise InputError(f"a step of {self.step} needs a cutoff_hz to filter with")
@@ -94,6 +113,7 @@ class Preprocessing:
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """With other settings. Unless they are among them, the length and the step follow."""
+        changes = _with_agreeing_channels(changes)
         if changes.keys().isdisjoint({"length", "sample_rate", "cutoff_hz"}):
             return settings.override(self, changes, "preprocessing")
         new = settings.override(dataclasses.replace(self, step=1), changes, "preprocessing")
@@ -118,8 +138,14 @@ class Preprocessing:
         """Time and channels of one window, as the model takes it."""
         return len(kept_samples(self.length, self.step)), self.channels * (1 + self.keep_phase)
 
+    def selected(self, capture: Capture) -> Capture:
+        """A capture with the model's channels, of the packets that have them."""
+        selection = Selection(self.selection, self.any_receivers) if self.selection else None
+        return selected(capture, self.channels, selection)
+
     def stretches(self, capture: Capture, untimed_rate: float | None = None) -> list[Stretch]:
         """A capture's samples. `untimed_rate` is its packet rate if it has no working clock."""
+        capture = self.selected(capture)
         samples = self._features(capture.csi, capture.name)
         times, rate = capture.timestamps, self.sample_rate
         if not rate:
@@ -182,5 +208,5 @@ class Preprocessing:
 
 
 XRF55 = Preprocessing.simid(length=1000, channels=270, sample_rate=200.0)
-WI_PER81 = Preprocessing(length=100, channels=52, outliers="iqr")
-"""For amplitudes. Complex CSI gets no outlier rule."""
+WI_PER81 = Preprocessing(length=100, channels=52, outliers="iqr", selection=AS_FORMERLY_READ)
+"""For amplitudes. Complex CSI gets no outlier rule. Release 0.1 read files as the authors did."""

@@ -11,7 +11,9 @@ from simid_jax.captures import Capture
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Preprocessing
+from simid_jax.inputs.channels import AS_FORMERLY_READ
 from simid_jax.inputs.pipeline import part_of
+from simid_jax.inputs.preprocessing import XRF55
 from simid_jax.storage.format1_parts import parts_from_format1
 from simid_jax.storage.trained import Seen, Tensors, Trained, digest_of_weights, section
 
@@ -32,6 +34,8 @@ _READING = ("capture_format", "time_axis", "array_name", "sample_rate")
 def config(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The content of `config.json`."""
     data, preprocessing = dict(stored["data"]), stored["preprocessing"] | _CONSTANTS
+    if data.get("dataset") == "folder" or Preprocessing(**preprocessing) != XRF55:
+        preprocessing["selection"] = AS_FORMERLY_READ  # Its weights expect those columns.
     reading = {name: data.get(name) for name in _READING}
     if data.get("dataset") != "folder":
         reading["sample_rate"] = preprocessing["sample_rate"]

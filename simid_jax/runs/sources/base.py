@@ -15,11 +15,12 @@ from simid_jax.data.protocols import held_out_split
 from simid_jax.data.table import Split, Table
 from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Preprocessing, Windows
+from simid_jax.inputs.extents import Extent
 from simid_jax.inputs.fingerprints import Fingerprint
 from simid_jax.inputs.pipeline import WHOLE, part_of
 from simid_jax.inputs.preprocessing import TooShort
 from simid_jax.options import CaptureOptions, DataOptions
-from simid_jax.runs.sources.survey import Extent, Survey
+from simid_jax.runs.sources.survey import Survey
 from simid_jax.training import SourceDefaults
 
 TEST_FLAGS = ("test_people", "test_actions", "test_scenes", "test_sessions")
@@ -124,7 +125,8 @@ class Source:
                 try:
                     windows = pipeline.cut(part_of(stretches, part), capture.name)
                 except TooShort:
-                    if tuple(part) == WHOLE:
+                    # The survey cannot see the gaps that packets without the channels leave.
+                    if tuple(part) == WHOLE and not capture.layouts:
                         raise
                     yield None
                 else:

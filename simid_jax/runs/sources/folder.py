@@ -1,5 +1,6 @@
 """A user's own folder of captures."""
 
+import dataclasses
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 from simid_jax.captures import Capture
 from simid_jax.data.omissions import Omission
 from simid_jax.data.table import Table
-from simid_jax.errors import listing
+from simid_jax.inputs import Preprocessing
+from simid_jax.inputs.channels import AS_FORMERLY_READ
+from simid_jax.inputs.extents import Extent
+from simid_jax.inputs.pipeline import Remarks
 from simid_jax.runs.sources.base import SPLIT_FLAGS
 from simid_jax.runs.sources.prepared import Prepared
-from simid_jax.runs.sources.survey import Extent
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +24,10 @@ class Folder(Prepared):
     """Files labelled by `--pattern` or `--manifest`."""
 
     builder_name = "Folder"
-    builder_flags = ("source", "pattern", "manifest", "time_axis", "capture_format", "array_name")
+    builder_flags = (
+        *("source", "pattern", "manifest"),
+        *("time_axis", "capture_format", "array_name", "time_unit"),
+    )
     flags = (*builder_flags, "sample_rate", *SPLIT_FLAGS)
 
     def name(self) -> str:
@@ -34,7 +40,13 @@ class Folder(Prepared):
         return map(self.builder.capture_of, self.builder.examples(rows))
 
     def extents(self, table: Table) -> list[Extent]:
-        return [Extent(e.packets, e.channels, e.rate, e.seconds) for e in self.builder.entries()]
+        return [entry.extent() for entry in self.builder.entries()]
+
+    def default_preprocessing(self, keep_phase: bool) -> Preprocessing:
+        usual = super().default_preprocessing(keep_phase)
+        if self.builder.has_channel_labels():
+            return usual
+        return dataclasses.replace(usual, selection=AS_FORMERLY_READ)
 
     def unreadable_in(self, builder: Any) -> list[Omission]:
         unlabelled = [Omission(file, "", "having no labels") for file in builder.unlabelled()]
@@ -49,9 +61,7 @@ class Folder(Prepared):
             *(len(set(column)) for column in (table.person, table.action, table.scene)),
             f", {len(set(table.session))} sessions" if any(table.session) else "",
         )
-        if damaged := [entry for entry in entries if entry.skipped]:
-            names, lost = listing((e.file for e in damaged), 3), sum(e.skipped for e in damaged)
-            _log.warning("Skipped %d damaged or odd packets, in %s", lost, names)
+        Remarks(lost_packets={e.file: e.skipped for e in entries if e.skipped}).log()
 
 
 def _table(entries: list[Any]) -> Table:

@@ -3,16 +3,17 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple, Self
 
 import numpy as np
 
-from simid_jax.captures.capture import Capture, commonest
+from simid_jax.captures.capture import commonest
+from simid_jax.captures.channels import from_text
 from simid_jax.data.omissions import Omission, omitted
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError, listing
+from simid_jax.inputs.channels import AS_FORMERLY_READ, Selection, chosen_for
+from simid_jax.inputs.extents import Extent
 from simid_jax.inputs.preprocessing import SHORTEST_RECORDING, Preprocessing
-from simid_jax.signal.windows import longest_stretch, packet_rate
 
 # Recordings beyond this are taken to be continuous, and not one action each.
 _LONGEST_WINDOW_SECONDS, _CONTINUOUS_WINDOW_SECONDS = 20, 5
@@ -20,27 +21,6 @@ _RATE_OF_UNTIMED = 100  # Only to turn those two into packets.
 _LEAST_SHARE = 0.25
 
 _log = logging.getLogger(__name__)
-
-
-class Extent(NamedTuple):
-    """The size of a capture. `rate` is None, and `seconds` 0, without timestamps."""
-
-    packets: int
-    channels: int
-    rate: float | None = None
-    seconds: float = 0.0
-    """Of its longest unbroken stretch."""
-
-    @classmethod
-    def of(cls, capture: Capture) -> Self:
-        """Measures a capture."""
-        if capture.csi.ndim != 2:
-            shape = capture.csi.shape
-            raise InputError(f"{capture.name} has shape {shape}, not [packets, channels]")
-        (packets, channels), times = capture.csi.shape, capture.timestamps
-        if times is None or not (rate := packet_rate(times)):
-            return cls(packets, channels)
-        return cls(packets, channels, rate, float(np.ptp(times[longest_stretch(times)])))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,29 +33,40 @@ class Survey:
 
     def preprocessing(self, parts: int) -> Preprocessing:
         """A window is as long as the shortest recording of a usual length, or one of its `parts`."""
-        channels = [extent.channels for extent in self.extents]
-        usual, rate = channels[commonest(channels)[0]], self._rate()
-        lengths = self._lengths(rate)[np.equal(channels, usual)]
+        taken, rate = self._channels(), self._rate()
+        lengths = self._lengths(self.extents, rate)[self._fitting(self.extents, taken)]
         least = max(SHORTEST_RECORDING, int(np.ceil(np.median(lengths) / 2)))
         shortest = int(min(lengths[lengths >= least], default=least))
         length, per_second = shortest // parts, rate or _RATE_OF_UNTIMED
         if shortest > _LONGEST_WINDOW_SECONDS * per_second + 1:
             length = min(length, round(_CONTINUOUS_WINDOW_SECONDS * per_second))
-        steps = Preprocessing.simid(max(SHORTEST_RECORDING, length), usual, rate)
-        return dataclasses.replace(steps, least_share=_LEAST_SHARE)
+        steps = Preprocessing.simid(max(SHORTEST_RECORDING, length), taken.channels, rate)
+        return dataclasses.replace(
+            steps,
+            least_share=_LEAST_SHARE,
+            selection=taken.selection,
+            any_receivers=taken.any_receivers,
+        )
 
     def usable(self, preprocessing: Preprocessing) -> tuple[Table, np.ndarray, list[Omission]]:
         """The captures that give a window, how many whole ones fit into each, and the others."""
         names, usual, length = self.table.origin, preprocessing.channels, preprocessing.shortest
-        channels = np.array([extent.channels for extent in self.extents])
-        samples, fits = self._lengths(preprocessing.sample_rate), channels == usual
-        if not fits.any():
-            raise InputError(f"{names[0]} and the rest have {channels[0]} channels, not {usual}")
+        extents, labels = self.extents, preprocessing.selection
+        if labels == AS_FORMERLY_READ:
+            extents, labels = [extent.former or extent for extent in extents], None
+        samples = self._lengths(extents, preprocessing.sample_rate)
+        if not (fits := self._fitting(extents, preprocessing)).any():
+            if labels and (offer := extents[0].offer):
+                held = max(offer, key=offer.__getitem__)
+                raise InputError(f"{names[0]} and the rest have the channels {held}, not {labels}")
+            count = extents[0].channels
+            raise InputError(f"{names[0]} and the rest have {count} channels, not {usual}")
         if not (kept := fits & (samples >= length)).any():
             raise InputError(f"{names[0]} and the rest are too short: {length} samples needed")
-        left_out = omitted(self.table[~fits], f"lacking {usual} channels (or transposed)")
+        lacking = f"the channels {labels}" if labels else f"{usual} channels (or transposed)"
+        left_out = omitted(self.table[~fits], f"lacking {lacking}")
         left_out += omitted(self.table[fits & ~kept], f"being too short, under {length} samples")
-        untimed = kept & np.array([not extent.rate for extent in self.extents])
+        untimed = kept & np.array([not extent.rate for extent in extents])
         if not preprocessing.sample_rate:
             _log.info("With no timestamps and no --sample_rate, nothing is filtered or decimated.")
         elif untimed.any() and not self.stated_rate:
@@ -85,15 +76,37 @@ class Survey:
             )
         return self.table[kept], samples[kept] // preprocessing.length, left_out
 
+    def _channels(self) -> Preprocessing:
+        """With only the channels set: by label if most captures have labels, else by count."""
+        offers = [extent.offer for extent in self.extents if extent.offer]
+        if 2 * len(offers) < len(self.extents):
+            counts = [extent.channels for extent in self.extents]
+            return Preprocessing(1, counts[commonest(counts)[0]])
+        text, any_receivers = chosen_for(offers)
+        if any_receivers:
+            _log.warning("The files share no receive antenna, so each gives its commonest ones.")
+        elif len({held for offer in offers for held in offer}) > 1:
+            _log.info("Channels differ among packets. Nearly all have %s, which are used.", text)
+        return Preprocessing(1, len(from_text(text)), selection=text, any_receivers=any_receivers)
+
+    @staticmethod
+    def _fitting(extents: Sequence[Extent], steps: Preprocessing) -> np.ndarray:
+        def fits(extent: Extent) -> bool:
+            if not (extent.offer and steps.selection) or steps.selection == AS_FORMERLY_READ:
+                return extent.channels == steps.channels
+            return Selection(steps.selection, steps.any_receivers).share_of(extent.offer) > 0
+
+        return np.array([fits(extent) for extent in extents])
+
     def _rate(self) -> float | None:
         rates = [extent.rate for extent in self.extents if extent.rate]
         return self.stated_rate or (float(f"{np.median(rates):.3g}") if rates else None)
 
-    def _lengths(self, rate: float | None) -> np.ndarray:
+    def _lengths(self, extents: Sequence[Extent], rate: float | None) -> np.ndarray:
         def samples(extent: Extent) -> int:
             seconds = extent.seconds
             if not seconds and self.stated_rate:
                 seconds = (extent.packets - 1) / self.stated_rate
             return round(seconds * rate) + 1 if seconds and rate else extent.packets
 
-        return np.array([samples(extent) for extent in self.extents])
+        return np.array([samples(extent) for extent in extents])

@@ -1,0 +1,89 @@
+"""Logs of the Atheros CSI Tool, decoded by `csiread`."""
+
+import dataclasses
+import functools
+
+import numpy as np
+from jaxtyping import Complex, UInt8
+
+from simid_jax.captures import former, framing, layouts
+from simid_jax.captures.capture import Capture, Layout, Request
+from simid_jax.captures.channels import grid
+from simid_jax.captures.clocks import seconds_from_counter
+from simid_jax.captures.subcarriers import OCCUPIED
+
+FIELDS = {56: "ht20", 114: "ht40"}
+"""By the number of subcarriers."""
+_LITTLE = framing.header_of(
+    27,
+    length=(0, "<u2"),
+    microseconds=(2, "<u8"),
+    size=(10, "<u2"),
+    tones=(18, "u1"),
+    receivers=(19, "u1"),
+    transmitters=(20, "u1"),
+    payload=(25, "<u2"),
+)
+
+
+def packed_size(tones: np.ndarray | int, pairs: np.ndarray | int) -> np.ndarray | int:
+    """Each value has two parts of 10 bits."""
+    return tones * pairs * 20 // 8
+
+
+def unpacked(
+    payloads: UInt8[np.ndarray, "packets size"], tones: int, slow: int, fast: int
+) -> Complex[np.ndarray, "packets fast slow tones"]:
+    """The card's packed values, which for each tone run over two axes of antennas."""
+    import csiread
+
+    def decode(path: str, count: int) -> np.ndarray:
+        log = csiread.Atheros(path, slow, fast, tones=tones, if_report=False, bufsize=count)
+        log.read(endian="little")
+        return log.csi.transpose(0, 3, 2, 1)
+
+    # Under a header of our own, as `csiread` copies a frame of any length into a fixed buffer.
+    header, size = np.zeros(1, _LITTLE), payloads.shape[1]
+    header[0] = (25 + size, 0, size, tones, slow, fast, 0)
+    records = np.hstack([np.tile(header.view(np.uint8), (len(payloads), 1)), payloads])
+    return framing.decoded(records, decode)
+
+
+def _lengths_as(headers: np.ndarray) -> np.ndarray:
+    size, length = headers["size"].astype(int), headers["length"].astype(int)
+    pairs = headers["receivers"] * headers["transmitters"]
+    spare = size - packed_size(headers["tones"].astype(int), pairs)
+    fits = (length == 25 + size + headers["payload"]) & (spare >= 0) & (spare < 4)
+    return np.where(fits & np.isin(headers["tones"], [*FIELDS]), 2 + length, 0)
+
+
+def _native(headers: np.ndarray) -> np.ndarray:
+    """The tool writes in its machine's byte order."""
+    return np.where(_lengths_as(headers) > 0, headers, headers.byteswap())
+
+
+FRAMING = framing.Framing(
+    _LITTLE,
+    {19: range(1, 4), 20: range(1, 4), 17: range(2), 18: range(56, 115)},
+    lambda headers: _lengths_as(_native(headers)),
+)
+
+
+def read(content: bytes, request: Request) -> Capture:
+    """In either byte order."""
+    starts, headers, damaged = FRAMING.records(content)
+    headers = _native(headers)
+    seconds, found = seconds_from_counter(headers["microseconds"]), []
+    shapes = [headers[name] for name in ("tones", "receivers", "transmitters")]
+    for rows in layouts.groups(framing.key_of(shapes)):
+        tones, receivers, transmitters = (int(column[rows[0]]) for column in shapes)
+        size = int(packed_size(tones, receivers * transmitters))
+        payloads = framing.rows_at(content, starts[rows] + _LITTLE.itemsize, size)
+        csi = unpacked(payloads, tones, receivers, transmitters).reshape(len(rows), -1)
+        field = FIELDS[tones]
+        channels = grid(field, range(transmitters), range(receivers), OCCUPIED[field])
+        found.append(Layout(channels, csi, rows, seconds[rows]))
+    capture = layouts.joined("atheros", found, len(starts), damaged)
+    return dataclasses.replace(
+        capture, former=functools.partial(former.commonest_antennas, capture)
+    )

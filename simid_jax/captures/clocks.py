@@ -1,0 +1,58 @@
+"""Turns a file's timestamps into seconds."""
+
+import re
+
+import numpy as np
+
+from simid_jax.captures.capture import AmbiguousCapture
+
+_TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_SPELLINGS = {"seconds": "s", "sec": "s", "\N{GREEK SMALL LETTER MU}s": "us", "low": "us"}
+_SLOWEST_HZ, _FASTEST_HZ = 5, 2000
+_LONGEST_STEP_SECONDS = 100
+
+
+def seconds_from_counter(microseconds: np.ndarray) -> np.ndarray:
+    """A 32-bit counter wraps every 72 minutes."""
+    return np.unwrap(microseconds.astype(np.float64) % 2**32, period=2**32) / 1e6
+
+
+def unit_in(name: str) -> str | None:
+    """As in `time_ms`. The Intel 5300's `timestamp_low` is in microseconds."""
+    word = re.split("[ _]", name.casefold())[-1]
+    return word if word in _TICKS else _SPELLINGS.get(word)
+
+
+def in_seconds(clock: np.ndarray, name: str, unit: str | None) -> np.ndarray | None:
+    """None for a clock that stands still or only numbers the packets."""
+    if not (unit := unit or evident_unit(clock, name) or _unit_by_rate(clock)):
+        return None
+    if unit == "us" and clock.min() >= 0 and clock.max() < 2**32:
+        return seconds_from_counter(clock)
+    return clock / _TICKS[unit]
+
+
+def evident_unit(clock: np.ndarray, name: str) -> str | None:
+    """The one that the name gives, or that makes it a date, or seconds if its steps are fractions."""
+    if unit := unit_in(name):
+        return unit
+    step = np.median(np.diff(clock)) if len(clock) > 1 else 0.0
+    for unit, ticks in _TICKS.items():
+        # A finer counter passes the same numbers, but in far longer steps.
+        if 1e9 < np.median(clock) / ticks < 4e9 and step / ticks < _LONGEST_STEP_SECONDS:
+            return unit
+    return "s" if (clock % 1).any() and step < 0.8 else None
+
+
+def _unit_by_rate(clock: np.ndarray) -> str | None:
+    steps = np.diff(clock)
+    if not len(steps) or (step := np.median(steps)) <= 0 or (steps == 1).mean() > 0.9:
+        return None
+    for unit, ticks in _TICKS.items():
+        # Steps near 1 are as likely a ping each second as milliseconds.
+        if _SLOWEST_HZ <= ticks / step <= _FASTEST_HZ and step > 1.5:
+            return unit
+    raise AmbiguousCapture(
+        f"its clock steps by {step:g}, which leaves the unit open; set --time_unit to one of "
+        + ", ".join(_TICKS)
+    )
