@@ -41,12 +41,16 @@ def corrected(
     return Limit(limit.distances + change, limit.noises)
 
 
-def of_the_enrolled(pairs: Pairs, people: int, share: float, is_bounded: bool) -> Limit:
-    """From the enrolled people alone. It is less wary if `within_household_reach` will bound it."""
+def of_the_enrolled(pairs: Pairs, people: int, share: float, household: Calibration | None) -> Limit:
+    """From the enrolled people alone. It is less wary with a calibration on the `household`,
+    since `within_household_reach` then bounds it.
+    """
     tail = Tail.of(pairs, people)
-    if not is_bounded:
+    if not household:
         return Limit(np.array([tail.predicted(share)]), np.array([tail.noise]))
-    distance = tail.predicted(share, _HOUSEHOLD_SPREAD)
+    # What outlasts a session has few features, and distances in those vary more.
+    measured = household.spread(tail.noise) if household.noise.drift else 0.0
+    distance = tail.predicted(share, max(_HOUSEHOLD_SPREAD, measured))
     noiseless = max(0.0, distance - _HOUSEHOLD_SLOPE * tail.noise)
     return Limit(np.array([noiseless, distance]), np.array([0.0, tail.noise]))
 

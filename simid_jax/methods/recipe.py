@@ -30,7 +30,8 @@ class Recipe:
     """Its key among the method's recipes."""
     steps: int = bounded(least=1, most=_LARGEST_COUNT)
     steps_grow_with_data: bool = False
-    """Takes `steps` for every 4,000 recordings, up to ten times, unless the user set them."""
+    """Takes `steps` for every `recordings_for_steps`, up to 40,000, unless the user set them."""
+    recordings_for_steps: int = bounded(4000, least=1)
     learning_rate: float = bounded(least=TINY, most=10**30)
     sampling: Sampling = dataclasses.field(default_factory=Sampling)
     one_cycle: bool = False

@@ -97,7 +97,10 @@ def calibrations(
         by_fold = []
         for held_out in folds:
             learning = recordings.where(~held_out)
-            own = [_on_fold(tasks[index], learning, 1 - held_out.mean()) for index in indices]
+            own = [
+                _on_fold(tasks[index], models[index], learning, 1 - held_out.mean())
+                for index in indices
+            ]
             by_fold.append(train_tasks(own, learning, runtime, "Calibrating"))
         for place, index in enumerate(indices):
             fold_models = [trained[place] for trained in by_fold]
@@ -123,14 +126,15 @@ def _people_folds(table: Table, folds: int, parent: Parent | None) -> list[np.nd
     return masks if usable else []
 
 
-def _on_fold(task: Task, learning: Recordings, share: float) -> Task:
+def _on_fold(task: Task, final: Method | InputError, learning: Recordings, share: float) -> Task:
     """The task for a share of its recordings, which it passes over as often."""
     recipe = dataclasses.replace(
         task.recipe,
         steps=max(1, round(task.recipe.steps * share)),
         sampling=task.config.method.kind.within_data(task.recipe.sampling, learning.window_table()),
     )
-    return Task(task.config, recipe, task.parent)
+    assert isinstance(final, Method)
+    return Task(task.config, recipe, task.parent, final=final)
 
 
 def _measured(

@@ -40,7 +40,7 @@ class Starter:
         self._config, self._recordings = config, recordings
         self._fitted: dict[str, np.ndarray] | None = None
 
-    def model(self, recipe: Recipe, parent: Parent | None) -> Method:
+    def model(self, recipe: Recipe, parent: Parent | None, final: Method | None = None) -> Method:
         """A parent gives every weight that keeps its shape. Closed-form parts are fitted afresh."""
         model = catalogue.build(self._config, recipe)
         if parent:
@@ -49,7 +49,7 @@ class Starter:
         if is_shared and self._fitted is not None:
             return with_weights(model, weights_of(model) | self._fitted)
         before = weights_of(model) if is_shared else {}
-        fit_statistics(model, self._recordings.signals, self._recordings.window_table())
+        fit_statistics(model, self._recordings.signals, self._recordings.window_table(), final)
         if is_shared:
             after = weights_of(model)
             self._fitted = {n: v for n, v in after.items() if not np.array_equal(v, before[n])}

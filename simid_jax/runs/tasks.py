@@ -39,6 +39,8 @@ class Task:
     earlier: epath.Path | None = None
     """A finished run that it continues."""
     validation: Recordings | None = None
+    final: Method | None = None
+    """The model that it is a calibration fold of."""
 
     def program(self) -> str:
         """Equal for tasks that one compiled program can train."""
@@ -63,7 +65,7 @@ def _train_alike(
     tasks: Sequence[Task], recordings: Recordings, runtime: RuntimeOptions, title: str
 ) -> list[Method | InputError]:
     starter = Starter(tasks[0].config, recordings)
-    models = [starter.model(task.recipe, task.parent) for task in tasks]
+    models = [starter.model(task.recipe, task.parent, task.final) for task in tasks]
     trainer = _trainer(models[0], tasks[0].recipe, recordings, len(tasks), runtime)
     members = []
     for task, model in zip(tasks, models, strict=True):

@@ -17,7 +17,7 @@ from simid_jax.parts import Part
 from simid_jax.training.requests import SAMPLING_FLAGS, Request
 
 _DEFAULT_RECIPE = "fast"
-_RECORDINGS_FOR_STEPS, _MOST_GROWTH = 4000, 10
+_MOST_RECORDINGS_FOR_STEPS = 40_000
 
 _log = logging.getLogger(__name__)
 
@@ -170,7 +170,8 @@ def fit_to_data(
         _log.info("Training with --%s=%s: the data cannot supply %s.", flag, after, before)
     steps = recipe.steps
     if recipe.steps_grow_with_data and "steps" not in plan.request.changes["recipe"]:
-        steps *= min(_MOST_GROWTH, max(1, round(len(table) / _RECORDINGS_FOR_STEPS)))
+        recordings = min(len(table), _MOST_RECORDINGS_FOR_STEPS)
+        steps *= max(1, round(recordings / recipe.recordings_for_steps))
     length, channels = window
     shapes = Shapes(
         channels=channels,

@@ -1,5 +1,6 @@
 """A model in training: its state on the devices, and its data wherever that fits."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from flax import nnx
 from jaxtyping import Float
 
 from simid_jax import devices
-from simid_jax.data.table import Table, number
+from simid_jax.data.table import Table, number, rank_within
 from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
@@ -18,6 +19,7 @@ from simid_jax.training.step import Numbers, State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
 _MOST_FITTED_VALUES = 2**26
+_FEWEST_TAKES_FITTED = 8
 
 
 def choose_placement(data_bytes: int, device_bytes: int | None, device_count: int) -> str:
@@ -30,18 +32,29 @@ def choose_placement(data_bytes: int, device_bytes: int | None, device_count: in
     return "sharded" if data_bytes <= room * device_count else "streamed"
 
 
-def fit_statistics(model: Method, signals: np.ndarray, table: Table) -> None:
-    """Fits the encoder's closed-form parts, on a sample of whole cells where the data is large."""
+def fit_statistics(
+    model: Method, signals: np.ndarray, table: Table, final: Method | None = None
+) -> None:
+    """Fits the encoder's closed-form parts, on a sample of whole cells where the data is large.
+
+    `final` is the model that this one is a calibration fold of.
+    """
     if not isinstance(model.encoder, Encoder) or type(model.encoder).fit is Encoder.fit:
         return
     cells = table.cells()
     # Whole groups where there are several, so that their people can be compared.
     random, groups = np.random.default_rng(0), table.groups()
     shuffled = number(random.permutation(groups.max() + 1)[groups], cells)
+    sessions = number(table.session) if table.has_sessions else np.zeros(len(table), int)
     size = (model.config.shapes.full_length or signals.shape[1]) * signals.shape[2]
-    rows = np.argsort(shuffled, kind="stable")[: np.clip(_MOST_FITTED_VALUES // size, 256, 4096)]
+    most = np.clip(_MOST_FITTED_VALUES // size, 256, 4096)
+    # A few takes of every sitting say more about sessions than all takes of a few.
+    is_late = rank_within(number(cells, sessions), np.arange(len(table))) * sessions.any()
+    is_late = is_late >= max(_FEWEST_TAKES_FITTED, most // (number(cells, sessions).max() + 1))
+    rows = np.lexsort((shuffled, is_late))[:most]
     x = model.inputs(jax.device_put(signals[rows]))
-    model.encoder.fit(x, shuffled[rows], groups[rows])
+    fit = functools.partial(model.encoder.fit_like, final.encoder) if final else model.encoder.fit
+    fit(x, shuffled[rows], groups[rows], sessions[rows])
 
 
 def may_loop(model: Method) -> bool:

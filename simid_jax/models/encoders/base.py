@@ -1,7 +1,7 @@
 """What an encoder may say about itself. Any NNX module is an encoder without saying any of it."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from flax import nnx
@@ -40,8 +40,17 @@ class Encoder(nnx.Module):
         """The part of the embedding that gradient descent trains."""
         return self(x, key)
 
-    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
-        """Sets what has a closed form. A group is an action in a scene; a cell, one person in it."""
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray) -> None:
+        """Sets what has a closed form. A group is an action in a scene; a cell, one person in it.
+
+        Where people have several sessions, a cell spans them. Otherwise `sessions` is all 0.
+        """
+
+    def fit_like(
+        self, final: Self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray
+    ) -> None:
+        """`fit`, for a calibration fold. It must repeat any choice of `final` that sets a scale."""
+        self.fit(x, cells, groups, sessions)
 
 
 def trait(encoder: nnx.Module | type, name: str) -> Any:

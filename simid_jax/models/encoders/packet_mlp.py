@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from simid_jax.models.bounds import bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.layers.basic import Dense, global_mean, unit_length
+from simid_jax.models.layers.covariance import DirectionCovariance
 from simid_jax.models.layers.statistics import (
     low_rank,
     principal_axes,
@@ -26,6 +27,8 @@ class PacketMLPConfig:
 
     phase_lags: tuple[int, ...] = bounded((1, 4, 12), least=1)
     """How many subcarriers apart the phase turns are taken."""
+    weighted_turns: bool = True
+    """Whether a turn is scaled by its two relative amplitudes, since a faded subcarrier's is noise."""
     gain_floor: float = bounded(0.05, least=0, most=1)
     """The least gain of a packet, as a share of the window's mean gain."""
     width: int = bounded(256, least=1)
@@ -35,8 +38,10 @@ class PacketMLPConfig:
     """The most channels that are whitened by a dense matrix. None sets no limit."""
     whitening_rank: int = bounded(256, least=1)
     """How many directions are whitened one by one where there are more channels."""
-    linear_weight: float = bounded(1.5, least=0)
+    linear_weight: float = bounded(2.5, least=0)
     """The length of the whitened mean, beside the network's 1."""
+    covariance_directions: int = bounded(32, least=0)
+    """Of the amplitudes' covariance, which is as long as the whitened mean. 0 leaves it out."""
     training_packets: int = bounded(16, least=1)
     """How many packets of a window the network sees in a training step."""
     augment: bool = True
@@ -44,6 +49,7 @@ class PacketMLPConfig:
 
 
 _DEFAULT = PacketMLPConfig()
+_COVARIANCE_FLOOR, _COVARIANCE_RIDGE = 0.05, 1e-4
 
 
 def packet_features(
@@ -55,8 +61,9 @@ def packet_features(
     """
     real, imaginary = jnp.split(x, 2, axis=-1)
     amplitude = jnp.sqrt(real**2 + imaginary**2 + 1e-12)
-    cosine, sine = real / amplitude, imaginary / amplitude
     parts = [split_gain(amplitude, config.gain_floor)]
+    length = jnp.exp(parts[0][..., -1:]) if config.weighted_turns else amplitude
+    cosine, sine = real / length, imaginary / length
     for lag in config.phase_lags:
         parts.append(cosine[..., lag:] * cosine[..., :-lag] + sine[..., lag:] * sine[..., :-lag])
         parts.append(sine[..., lag:] * cosine[..., :-lag] - cosine[..., lag:] * sine[..., :-lag])
@@ -64,9 +71,10 @@ def packet_features(
 
 
 class PacketMLP(Encoder):
-    """Two layers on each packet, averaged over the window, beside the features' whitened mean.
+    """Two layers on each packet, averaged over the window, beside two summaries with a closed form.
 
-    The network separates the people it was trained on. The linear part carries over to new ones.
+    The network separates the people it was trained on. The features' whitened mean and the
+    amplitudes' covariance carry over to new ones.
     """
 
     input_kind = "complex"
@@ -88,8 +96,18 @@ class PacketMLP(Encoder):
         self.projection = Dense(config.width, config.network_features, bias=False, rngs=rngs)
         self.learned_features = config.network_features
         self.features = config.network_features + inputs
+        self.subcarriers = channels // 2
+        if config.covariance_directions:
+            self.covariance = DirectionCovariance(
+                self.subcarriers,
+                config.covariance_directions,
+                _COVARIANCE_FLOOR,
+                _COVARIANCE_RIDGE,
+                dense=self.rank is None,
+            )
+            self.features += self.covariance.features
 
-    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray) -> None:
         nnx.jit(PacketMLP._fit)(self, x, jnp.asarray(cells))
 
     def _fit(self, x: Array, cells: Int[Array, " batch"]) -> None:
@@ -99,6 +117,13 @@ class PacketMLP(Encoder):
         within = within_cells(features.mean(1), cells, used)
         variances, directions = principal_axes(within, self.rank)
         self.drift[...] = (directions * jnp.sqrt(variances)).T
+        if self.config.covariance_directions:
+            self.covariance.fit(self._amplitudes(features), cells, used)
+
+    def _amplitudes(self, standardised: Array) -> Array:
+        """The relative amplitudes, less their usual values."""
+        centred = (standardised - self.linear.centre[...]) * self.deviation[...]
+        return centred[..., : self.subcarriers]
 
     def _standardised(self, x: Array) -> Array:
         return packet_features(x, self.config) / self.deviation[...]
@@ -119,5 +144,8 @@ class PacketMLP(Encoder):
     def __call__(
         self, x: Float[Array, "batch packets real_imaginary"], key: PRNGKeyArray | None = None
     ) -> Float[Array, "batch features"]:
-        linear = self.config.linear_weight * unit_length(self.linear(self._standardised(x)))
-        return jnp.concatenate([self.learned(x), linear], axis=-1)
+        summaries = [self.linear(features := self._standardised(x))]
+        if self.config.covariance_directions:
+            summaries.append(self.covariance(self._amplitudes(features)))
+        scaled = [self.config.linear_weight * unit_length(summary) for summary in summaries]
+        return jnp.concatenate([self.learned(x), *scaled], axis=-1)

@@ -1,7 +1,7 @@
 """Our default encoder for actions. It treats a recording's static and moving parts apart."""
 
 import dataclasses
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,19 @@ from simid_jax.models.bounds import TINY, bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
 from simid_jax.models.layers.basic import Dense, unit_length
-from simid_jax.models.layers.initialisers import constant
+from simid_jax.models.layers.covariance import DirectionCovariance, LogCovariance
 from simid_jax.models.layers.pooling import average_pool
-from simid_jax.models.layers.statistics import LogCovariance, low_rank, split_gain, whitened_mean
-from simid_jax.models.layers.weighting import clear_best, error_rates, held_out_half
+from simid_jax.models.layers.spectrum import Spectrum
+from simid_jax.models.layers.statistics import UnitLength, low_rank, split_gain, whitened_mean
+from simid_jax.models.layers.weighting import clear_best, trials
 
 
 @dataclasses.dataclass(frozen=True)
 class TwoStreamConfig:
-    """The three parts of the embedding, and how each is fitted or trained."""
+    """The parts of the embedding, and how each is fitted or trained."""
 
-    parts: tuple[Literal["mean", "covariance", "network"], ...] = bounded(
-        ("mean", "covariance", "network"), fewest=1
+    parts: tuple[Literal["mean", "covariance", "spectrum", "network"], ...] = bounded(
+        ("mean", "covariance", "spectrum", "network"), fewest=1
     )
     """Those that the embedding holds. Leaving one out changes nothing about the others."""
     gain_floor: float = bounded(0.05, least=0, most=1)
@@ -37,14 +38,18 @@ class TwoStreamConfig:
     """The most channels that are whitened by a dense matrix. None sets no limit."""
     whitening_rank: int = bounded(256, least=1)
     """How many directions are whitened one by one where there are more channels."""
+    unit_length: bool = True
+    """Whether the covariance's packets, the covariance and the whitened mean count by direction."""
     covariance_directions: int = bounded(32, least=1)
     covariance_ridge: float = bounded(1e-4, least=0)
-    covariance_floor: float = bounded(1e-3, least=0)
+    covariance_floor: float = bounded(0.05, least=0)
     """Added to the covariance's diagonal before the logarithm."""
-    covariance_static_shares: tuple[float, ...] = bounded((0.0, 1.0), least=0, fewest=1)
-    """How much of the static part joins the moving part in it. Held-out takes choose one."""
-    covariance_weight: float = bounded(1.5, least=TINY)
+    covariance_static_share: float = bounded(1.0, least=0)
+    """How much of the static part joins the moving part in it."""
+    covariance_weight: float = bounded(2.5, least=TINY)
     """Its weight beside the mean's 1, unless held-out takes ask for more or less."""
+    spectrum_bands: int = bounded(24, least=0)
+    """0 leaves the spectrum out, and out of the choice of weights."""
     widths: tuple[int, ...] = bounded((64, 64, 128), least=1, fewest=1)
     """Of the SE-ResNet's stages."""
     network_pooling: int = bounded(2, least=1)
@@ -63,14 +68,21 @@ class TwoStreamConfig:
 _DEFAULT = TwoStreamConfig()
 
 
-def _weightings(covariance_weight: float) -> Float[np.ndarray, "candidates 3"]:
-    """Of the plain mean, the whitened mean and the covariance. (1, 0, 0) is the static control."""
-    candidates = [
-        (*means, share * covariance_weight)
+def _weightings(config: TwoStreamConfig, across_sessions: bool) -> Float[np.ndarray, "n parts"]:
+    """Of the plain mean, the whitened mean, the covariance and the spectrum. The usual one is first.
+
+    (1, 0, 0, 0) is the static control. On real data the covariance did not outlast its session.
+    """
+    candidates = [(0.7, 0.7, 0.0, 0.0)] if across_sessions else []
+    candidates += [
+        (*means, share * config.covariance_weight, spectrum)
+        for spectrum in ((0, 0.7, 2) if config.spectrum_bands else (0,))
         for share in (1, 5 / 3, 0.5, 0.25, 0)
         for means in ((0, 1), (0.7, 0.7), (1, 0))
     ]
-    return np.array(candidates, np.float32)
+    if not config.spectrum_bands:
+        return np.array(candidates, np.float32)[:, :-1]
+    return np.array([*candidates, (0, 0.3, 0, 2), (0, 0, 0, 2)], np.float32)
 
 
 def as_in_another_room(x: Float[Array, "batch time channels"], key: PRNGKeyArray) -> Array:
@@ -89,18 +101,20 @@ def as_in_another_room(x: Float[Array, "batch time channels"], key: PRNGKeyArray
 
 
 class TwoStream(Encoder):
-    """The static part's mean, the moving part's log-covariance, and a small SE-ResNet.
+    """The static part's mean, the movement's log-covariance and spectrum, and a small SE-ResNet.
 
-    The parts are weighted by how they do on held-out training takes, down to the plain mean alone.
-    The network's share has a bounded length and shrinks with the covariance's. It decides close
-    calls, and cannot overturn a clear answer from the statistics, however much it overfits.
+    The parts are weighted by how they do on held-out training sessions or takes, down to the plain
+    mean alone. The network's share has a bounded length and shrinks with the movement's. It decides
+    close calls, and cannot overturn a clear answer from the statistics, however much it overfits.
     """
 
     wholly_learned = False
     fit_ignores_weights = True
-    # On held-out training data, larger episodes took several times as long and gained nothing.
+    # On held-out training data, larger episodes and more steps took several times as long and gained nothing.
     recipe_changes: ClassVar = {
         ("prototypical", "fast"): {
+            "steps": 100,
+            "recordings_for_steps": 1000,
             "sampling.shots": 2,
             "sampling.queries": 64,
             "learning_rate": 4e-3,
@@ -113,53 +127,66 @@ class TwoStream(Encoder):
         self.config, self.learned_features = config, config.network_features
         rank = low_rank(channels, config.dense_channels, config.whitening_rank)
         self.plain = whitened_mean(channels, config.plain_ridge, rank)
-        self.weights = nnx.BatchStat(jax.device_put(_weightings(config.covariance_weight)[0]))
+        self.weights = nnx.BatchStat(jax.device_put(_weightings(config, False)[0]))
         self.static = whitened_mean(channels + 1, config.static_ridge, rank)
-        self.covariance = LogCovariance(
+        if config.unit_length:
+            self.static_unit = UnitLength()
+        self.covariance = (DirectionCovariance if config.unit_length else LogCovariance)(
             channels,
             config.covariance_directions,
             config.covariance_floor,
             config.covariance_ridge,
             dense=rank is None,
         )
-        if len(config.covariance_static_shares) > 1:
-            self.static_share = nnx.BatchStat(constant(config.covariance_static_shares[0]))
+        if config.spectrum_bands:
+            self.spectrum = Spectrum(config.spectrum_bands)
         resnet = ResNetConfig(widths=config.widths)
         self.network = ResNet(channels, resnet, rngs=rngs)
         self.projection = Dense(self.network.features, self.learned_features, bias=False, rngs=rngs)
         sizes = {
             "mean": self.plain.features + self.static.features,
             "covariance": self.covariance.features,
+            "spectrum": config.spectrum_bands,
             "network": self.learned_features,
         }
         self.features = sum(size for part, size in sizes.items() if part in config.parts)
 
-    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray) -> None:
-        held_out, shares = held_out_half(cells), self.config.covariance_static_shares
-        weightings = _weightings(self.config.covariance_weight)
+    def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray) -> None:
+        weightings = _weightings(self.config, across_sessions=bool(sessions.any()))
 
-        def fitted_to(used: np.ndarray, share: float) -> tuple[Array, ...]:
-            if len(shares) > 1:
-                self.static_share[...] = constant(share)
-            return _fit(self, x, *jax.device_put((cells, used)))
+        errors = [
+            trial.error_rates(self._fit_to(x, cells, ~trial.held_out), weightings)
+            for trial in trials(cells, groups, sessions)
+        ]
+        self._fit_to(x, cells, np.ones(len(cells), bool))
+        self.weights[...] = jax.device_put(weightings[clear_best(np.mean(errors, 0))])
 
-        errors = []
-        for share in shares:
-            parts = [np.asarray(part)[held_out] for part in fitted_to(~held_out, share)]
-            errors.append(error_rates(parts, cells[held_out], groups[held_out], weightings))
-        chosen, weighting = divmod(clear_best(np.concatenate(errors)), len(weightings))
-        fitted_to(np.ones(len(cells), bool), shares[chosen])
-        self.weights[...] = jax.device_put(weightings[weighting])
+    def fit_like(
+        self, final: Self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray
+    ) -> None:
+        self._fit_to(x, cells, np.ones(len(cells), bool))
+        self.weights[...] = jax.device_put(np.asarray(final.weights[...]))
 
-    def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> tuple[Array, ...]:
+    def _fit_to(self, x: Array, cells: np.ndarray, used: np.ndarray) -> list[np.ndarray]:
+        return [np.asarray(part) for part in _fit(self, x, *jax.device_put((cells, used)))]
+
+    def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> list[Array]:
         self.plain.fit(x, cells, used)
         self.static.fit(self._split_gain(x), cells, used)
-        self.covariance.fit(self._varying(x, self._covariance_static_share()), cells, used)
-        return self._statistics(x)
+        if self.config.unit_length:
+            self.static_unit.fit(self.static(self._split_gain(x)), cells, used)
+        varying = self._varying(x, self.config.covariance_static_share)
+        return [
+            *self._means(x),
+            *(layer.fit(varying, cells, used) for layer in self._of_movement()),
+        ]
 
-    def _statistics(self, x: Array) -> tuple[Array, ...]:
-        varying = self._varying(x, self._covariance_static_share())
-        return self.plain(x), self.static(self._split_gain(x)), self.covariance(varying)
+    def _means(self, x: Array) -> tuple[Array, Array]:
+        static = self.static(self._split_gain(x))
+        return self.plain(x), self.static_unit(static) if self.config.unit_length else static
+
+    def _of_movement(self) -> list[Any]:
+        return [self.covariance, self.spectrum] if self.config.spectrum_bands else [self.covariance]
 
     def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
         pooled = average_pool(x, min(self.config.network_pooling, x.shape[1]))
@@ -174,21 +201,20 @@ class TwoStream(Encoder):
         self, x: Float[Array, "batch time channels"], key: PRNGKeyArray | None = None
     ) -> Float[Array, "batch features"]:
         config, weights = self.config, self.weights[...]
-        plain, static, covariance = (
-            weights[index] * part for index, part in enumerate(self._statistics(x))
+        varying = self._varying(x, config.covariance_static_share)
+        statistics = *self._means(x), *(layer(varying) for layer in self._of_movement())
+        plain, static, covariance, *spectrum = (
+            weights[index] * part for index, part in enumerate(statistics)
         )
-        share = jnp.minimum(1, weights[-1] / config.covariance_weight) / config.training_radius
+        movement = weights[2] / config.covariance_weight + weights[3:].sum() / 4
         parts = {
             "mean": [plain, static],
             "covariance": [covariance],
-            "network": [share * self.learned(x, key)],
+            "spectrum": spectrum,
+            "network": [jnp.minimum(1, movement) / config.training_radius * self.learned(x, key)],
         }
         kept = [array for part in parts if part in config.parts for array in parts[part]]
         return jnp.concatenate(kept, axis=-1)
-
-    def _covariance_static_share(self) -> Array | float:
-        shares = self.config.covariance_static_shares
-        return self.static_share[...] if len(shares) > 1 else shares[0]
 
     def _split_gain(self, x: Array) -> Array:
         return split_gain(x, self.config.gain_floor)

@@ -6,6 +6,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from simid_jax.models.layers.basic import unit_length
 from simid_jax.models.layers.initialisers import constant
 
 Cells = Int[Array, " batch"]
@@ -15,10 +16,10 @@ Used = Bool[Array, " batch"]
 
 _TINY = 1e-12
 _POWER_ITERATIONS, _SPARE_DIRECTIONS = 3, 32
-_LOG_SHIFTS = np.linspace(-8.5, 6.5, 6, dtype=np.float32)
 
 
-def _dot(a: Array, b: Array) -> Array:
+def exact_dot(a: Array, b: Array) -> Array:
+    """A product in full float32 on any device."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
@@ -41,7 +42,8 @@ def within_cells(x: Float[Array, "batch features"], cells: Cells, used: Used) ->
     return (x - sums / counts.clip(1)) * weights / jnp.sqrt(weights.mean())
 
 
-def _typical_length(x: Array) -> Array:
+def typical_length(x: Array) -> Array:
+    """The root mean square of the rows' lengths."""
     return jnp.sqrt(jnp.square(x).sum(-1).mean() + _TINY)
 
 
@@ -54,16 +56,16 @@ def principal_axes(
     features. That is exact for as many samples, and otherwise close.
     """
     if rank is None:
-        variances, directions = jnp.linalg.eigh(_dot(centred.T, centred) / len(centred))
+        variances, directions = jnp.linalg.eigh(exact_dot(centred.T, centred) / len(centred))
         return variances.clip(0), directions
     features = centred.shape[1]
     basis = jax.random.normal(
         jax.random.key(0), (features, min(rank + _SPARE_DIRECTIONS, features))
     )
     for _ in range(_POWER_ITERATIONS):
-        basis = jnp.linalg.qr(_dot(_dot(centred, basis).T, centred).T)[0]
-    variances, directions = principal_axes(_dot(centred, basis))
-    return variances[-rank:], _dot(basis, directions[:, -rank:])
+        basis = jnp.linalg.qr(exact_dot(exact_dot(centred, basis).T, centred).T)[0]
+    variances, directions = principal_axes(exact_dot(centred, basis))
+    return variances[-rank:], exact_dot(basis, directions[:, -rank:])
 
 
 def low_rank(channels: int, dense_channels: int | None, rank: int) -> int | None:
@@ -75,9 +77,10 @@ def _gains(variances: Array, mean_variance: Array, ridge: float) -> Array:
     return jax.lax.rsqrt(variances + ridge * mean_variance + _TINY)
 
 
-def _whitening(
+def whitening_of(
     centred: Float[Array, "samples features"], ridge: float, rank: int | None = None
 ) -> Array:
+    """Columns that give unit variance, the strongest direction last. `ridge` is relative."""
     variances, directions = principal_axes(centred, rank)
     mean_variance = variances.mean() if rank is None else jnp.square(centred).mean()
     return directions * _gains(variances, mean_variance, ridge)
@@ -97,12 +100,12 @@ class WhitenedMean(nnx.Module):
     def fit(self, x: Float[Array, "batch time features"], cells: Cells, used: Used) -> None:
         """Sets the centre and the whitening from training recordings."""
         within = within_cells(x.mean(1), cells, used)
-        whitening = _whitening(within, self.ridge)
+        whitening = whitening_of(within, self.ridge)
         self.centre[...] = x.mean((0, 1))
-        self.whitening[...] = whitening / _typical_length(_dot(within, whitening))
+        self.whitening[...] = whitening / typical_length(exact_dot(within, whitening))
 
     def __call__(self, x: Float[Array, "batch time features"]) -> Float[Array, "batch features"]:
-        return _dot(x.mean(1) - self.centre[...], self.whitening[...])
+        return exact_dot(x.mean(1) - self.centre[...], self.whitening[...])
 
 
 class LowRankWhitenedMean(nnx.Module):
@@ -123,12 +126,12 @@ class LowRankWhitenedMean(nnx.Module):
         """Sets the centre, the directions and the gains from training recordings."""
         within = within_cells(x.mean(1), cells, used)
         variances, directions = principal_axes(within, self.rank)
-        rest = within - _dot(_dot(within, directions), directions.T)
+        rest = within - exact_dot(exact_dot(within, directions), directions.T)
         other_variance = jnp.square(rest).sum(1).mean() / max(1, self.features - self.rank)
         gains = _gains(jnp.append(variances, other_variance), jnp.square(within).mean(), self.ridge)
         self.centre[...], self.directions[...] = x.mean((0, 1)), directions
         self.gains[...], self.other_gain[...] = gains[:-1], gains[-1]
-        length = _typical_length(self._whiten(within))
+        length = typical_length(self._whiten(within))
         self.gains[...], self.other_gain[...] = gains[:-1] / length, gains[-1] / length
 
     def __call__(self, x: Float[Array, "batch time features"]) -> Float[Array, "batch features"]:
@@ -136,8 +139,8 @@ class LowRankWhitenedMean(nnx.Module):
 
     def _whiten(self, centred: Array) -> Array:
         directions, other_gain = self.directions[...], self.other_gain[...]
-        corrections = _dot(centred, directions) * (self.gains[...] - other_gain)[None]
-        return other_gain * centred + _dot(corrections, directions.T)
+        corrections = exact_dot(centred, directions) * (self.gains[...] - other_gain)[None]
+        return other_gain * centred + exact_dot(corrections, directions.T)
 
 
 def whitened_mean(
@@ -149,68 +152,18 @@ def whitened_mean(
     return LowRankWhitenedMean(features, ridge, rank)
 
 
-def _inverse(matrices: Float[Array, "... n n"]) -> Float[Array, "... n n"]:
-    """Gauss-Jordan elimination, which positive definite matrices survive without pivoting."""
-    size = matrices.shape[-1]
+class UnitLength(nnx.Module):
+    """Keeps only the direction of a centred summary, since noisy recordings lie far from everyone.
 
-    def eliminate(index: Array, a: Array) -> Array:
-        row, column = (jax.lax.dynamic_slice_in_dim(a, index, 1, axis) for axis in (-2, -1))
-        pivot = jax.lax.dynamic_slice_in_dim(row, index, 1, -1)
-        at = jnp.arange(size) == index
-        rest = jnp.where(at | at[:, None], 0, a)
-        return rest - jnp.where(at[:, None], -1, column) * (jnp.where(at, 1, row) / pivot)
-
-    return jax.lax.fori_loop(0, size, eliminate, matrices)
-
-
-def matrix_log(matrices: Float[Array, "batch n n"]) -> Float[Array, "batch n n"]:
-    """log C = h sum_s (1/2 - s (C + s)^-1) + a constant, over shifts s that are e^h apart.
-
-    It is within 0.1 for eigenvalues from 0.001 to 100, and levels off beyond. Unlike `eigh` it needs
-    no platform's library, and its gradient is finite for equal eigenvalues.
-    """
-    identity, shifts = jnp.eye(matrices.shape[-1]), np.exp(_LOG_SHIFTS)[:, None, None]
-    inverses = _inverse(matrices[:, None] + shifts * identity)
-    spacing = _LOG_SHIFTS[1] - _LOG_SHIFTS[0]
-    return _LOG_SHIFTS.mean() * identity + spacing * (identity / 2 - shifts * inverses).sum(1)
-
-
-class LogCovariance(nnx.Module):
-    """Which channels move together: the log of the covariance over time, in whitened coordinates.
-
-    A take lies about 1 from its person's mean. Unless `dense`, fitting is linear in the channels.
+    A take still lies about 1 from its person's mean.
     """
 
-    def __init__(
-        self,
-        channels: int,
-        directions: int = 32,
-        floor: float = 1e-3,
-        ridge: float = 1e-4,
-        dense: bool = True,
-    ) -> None:
-        self.dense = dense
-        self.directions, self.floor, self.ridge = min(directions, channels), floor, ridge
-        self.projection = nnx.BatchStat(
-            jax.device_put(np.eye(channels, self.directions, dtype=np.float32))
-        )
+    def __init__(self) -> None:
         self.spread = nnx.BatchStat(constant(1))
-        self.features = self.directions * (self.directions + 1) // 2
 
-    def fit(self, moving: Float[Array, "batch time channels"], cells: Cells, used: Used) -> None:
-        """Sets the strongest directions and the scale from training recordings."""
-        rank = None if self.dense else self.directions
-        whitening = _whitening(moving.reshape(-1, moving.shape[-1]), self.ridge, rank)
-        self.projection[...] = whitening[:, -self.directions :]
-        self.spread[...] = jnp.ones(())
-        self.spread[...] = _typical_length(within_cells(self(moving), cells, used))
+    def fit(self, x: Float[Array, "batch features"], cells: Cells, used: Used) -> None:
+        """Sets the scale from training recordings."""
+        self.spread[...] = typical_length(within_cells(unit_length(x), cells, used))
 
-    def __call__(
-        self, moving: Float[Array, "batch time channels"]
-    ) -> Float[Array, "batch features"]:
-        projected = _dot(moving, self.projection[...])
-        covariance = _dot(projected.mT, projected) / moving.shape[1]
-        logarithm = matrix_log(covariance + self.floor * jnp.eye(self.directions))
-        rows, columns = np.triu_indices(self.directions)
-        twice_off_diagonal = np.sqrt(np.float32(2) - (rows == columns))
-        return logarithm[:, rows, columns] * twice_off_diagonal / self.spread[...]
+    def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch features"]:
+        return unit_length(x) / self.spread[...]

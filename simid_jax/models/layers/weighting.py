@@ -1,20 +1,88 @@
 """Chooses how to weight the parts of an embedding, on recordings that the parts were not fitted to."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 _TRIPLETS = 20_000
 _CLEARLY_FEWER_ERRORS = 0.9
 
 
-def held_out_half(cells: Int[np.ndarray, " batch"]) -> np.ndarray:
+class Trial(NamedTuple):
+    """Triplets of a held-out recording, one of its own person, and one of another."""
+
+    held_out: Bool[np.ndarray, " batch"]
+    supports: Bool[np.ndarray, " batch"]
+    cells: Int[np.ndarray, " batch"]
+    """From 0."""
+    triplets: Int[np.ndarray, "3 triplets"]
+
+    def error_rates(
+        self,
+        parts: Sequence[Float[np.ndarray, "batch features"]],
+        candidates: Float[np.ndarray, "candidates parts"],
+    ) -> Float[np.ndarray, " candidates"]:
+        """How often each weighting puts a recording nearer to the wrong one of two people.
+
+        It is the geometric mean of that for one shot and for all of a person's other recordings.
+        """
+        if not self.triplets.size:
+            return np.ones(len(candidates))
+        weighted = np.tensordot(candidates**2, np.stack([self._margins(p) for p in parts]), 1)
+        # Rates below one recording's worth differ by chance, and their ratio would decide the choice.
+        return np.sqrt(((weighted <= 0).mean(-1) + 1 / len(np.unique(self.triplets[0]))).prod(1))
+
+    def _margins(self, part: np.ndarray) -> Float[np.ndarray, "2 triplets"]:
+        (anchors, near, far), supports = self.triplets, self.supports
+        points = part - part.mean(0)
+        members = (np.arange(self.cells.max() + 1)[:, None] == self.cells) & supports
+        others = (members.sum(1)[self.cells] - supports)[:, None].astype(part.dtype)
+        rest = (members.astype(part.dtype) @ points)[self.cells] - supports[:, None] * points
+        means = np.where(others > 0, rest / others.clip(1), points)
+        asked, place = np.unique(anchors, return_inverse=True)
+
+        def margin(targets: np.ndarray, own: np.ndarray) -> np.ndarray:
+            distances = np.square(targets).sum(1) - 2 * points[asked] @ targets.T
+            return distances[place, far] - distances[place, own]
+
+        return np.stack([margin(points, near), margin(means, anchors)])
+
+
+def trials(cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray) -> list[Trial]:
+    """Each third of the sessions against the rest. Without those, half of the takes among themselves."""
+    cells, sessions = (np.unique(of, return_inverse=True)[1] for of in (cells, sessions))
+
+    def trial(held_out: np.ndarray, supports: np.ndarray) -> Trial:
+        return Trial(held_out, supports, cells, _triplets(held_out, supports, cells, groups))
+
+    across = [trial(sessions % 3 == part, sessions % 3 != part) for part in range(3)]
+    half = _half_of_the_takes(cells)
+    return [one for one in across if one.triplets.size] or [trial(half, half)]
+
+
+def _half_of_the_takes(cells: Int[np.ndarray, " batch"]) -> np.ndarray:
     """A mask of every other pair of takes, so that both halves can show how takes differ."""
     order = np.argsort(cells, kind="stable")
     take = np.arange(len(cells)) - np.searchsorted(cells[order], cells[order])
-    rank = np.unique(cells[order], return_inverse=True)[1]
-    return ((take // 2 + rank) % 2 == 1)[np.argsort(order)]
+    return ((take // 2 + cells[order]) % 2 == 1)[np.argsort(order)]
+
+
+def _triplets(
+    asked: np.ndarray, supports: np.ndarray, cells: np.ndarray, groups: np.ndarray
+) -> np.ndarray:
+    rows, columns = np.flatnonzero(asked), np.flatnonzero(supports)
+    same_cell = cells[rows, None] == cells[columns]
+    same = same_cell & (rows[:, None] != columns)
+    other = (groups[rows, None] == groups[columns]) & ~same_cell
+    usable, random = np.flatnonzero(same.any(1) & other.any(1)), np.random.default_rng(0)
+    if not len(usable):
+        return np.zeros((3, 0), int)
+    chances = 1 / np.bincount(cells[rows[usable]])[cells[rows[usable]]]  # Cells count equally.
+    anchors = random.choice(usable, _TRIPLETS, p=chances / chances.sum())
+    near, far = (columns[_one_of(allowed, anchors, random)] for allowed in (same, other))
+    return np.stack([rows[anchors], near, far])
 
 
 def _one_of(allowed: np.ndarray, anchors: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -23,47 +91,6 @@ def _one_of(allowed: np.ndarray, anchors: np.ndarray, random: np.random.Generato
     return allowed.nonzero()[1][
         (counts.cumsum() - counts)[anchors] + random.integers(counts[anchors])
     ]
-
-
-def error_rates(
-    parts: Sequence[Float[np.ndarray, "batch features"]],
-    cells: Int[np.ndarray, " batch"],
-    groups: Int[np.ndarray, " batch"],
-    candidates: Float[np.ndarray, "candidates parts"],
-) -> Float[np.ndarray, " candidates"]:
-    """How often each weighting puts a recording nearer to the wrong one of two people.
-
-    It is the geometric mean of that for one shot and for all of a person's other takes.
-    """
-    same_cell = cells[:, None] == cells
-    same, other = (
-        same_cell & ~np.eye(len(cells), dtype=bool),
-        (groups[:, None] == groups) & ~same_cell,
-    )
-    usable, random = np.flatnonzero(same.any(1) & other.any(1)), np.random.default_rng(0)
-    if not len(usable):
-        return np.ones(len(candidates))
-    anchors = random.choice(usable, _TRIPLETS)
-    near, far = _one_of(same, anchors, random), _one_of(other, anchors, random)
-
-    others = same.sum(1)
-
-    def margins(part: np.ndarray) -> np.ndarray:
-        """Both distances lack the same constant for each anchor."""
-        centred = part - part.mean(0, dtype=np.float64)
-        products = centred @ centred.T
-        one = products.diagonal() - 2 * products
-        # Column j stands for the mean of the other takes in j's cell, or for j if there are none.
-        mixing = np.where(others > 0, same / others.clip(1), np.eye(len(cells)))
-        mixed = products @ mixing
-        many = (mixing * mixed).sum(0) - 2 * mixed
-        return np.stack(
-            [one[anchors, far] - one[anchors, near], many[anchors, far] - many[anchors, anchors]]
-        )
-
-    weighted = np.tensordot(candidates**2, np.stack([margins(part) for part in parts]), 1)
-    # Rates below one recording's worth differ by chance, and their ratio would decide the choice.
-    return np.sqrt(((weighted <= 0).mean(-1) + 1 / len(usable)).prod(1))
 
 
 def clear_best(errors: Float[np.ndarray, " candidates"]) -> int:
