@@ -13,6 +13,7 @@ from simid_jax.runs.grids import Grid
 INGREDIENTS: dict[str, Grid] = {
     "Whitened mean": {"encoder.parts": [["mean"]], "steps": [1]},
     "+ log-covariance": {"encoder.parts": [["mean", "covariance"]], "steps": [1]},
+    "+ spectrum": {"encoder.parts": [["mean", "covariance", "spectrum"]], "steps": [1]},
     "+ network": {"encoder.augment": [False]},
     "+ augmentation: the default": {},
 }

@@ -1,6 +1,7 @@
 """One mesh over every device of every host, along which batches and episodes are divided."""
 
 import functools
+import pickle
 from typing import Any
 
 import jax
@@ -109,6 +110,15 @@ def compiler_options() -> dict[str, Any]:
 def is_lead() -> bool:
     """Whether this is the one process that writes and prints."""
     return jax.process_index() == 0
+
+
+def from_every_process(value: Any) -> list[Any]:
+    """What each process passed, in their order."""
+    if jax.process_count() == 1:
+        return [value]
+    content = pickle.dumps(value)
+    padded = np.frombuffer(content.ljust(largest(len(content))[0], b"\0"), np.uint8)
+    return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
 def largest(*values: int) -> list[int]:

@@ -75,8 +75,3 @@ class SpilledWindows:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
-
-
-def subset(signals: Any, rows: np.ndarray) -> Any:
-    """`signals[rows]`, left on disk if that is where they are."""
-    return signals.subset(rows) if isinstance(signals, SpilledWindows) else signals[rows]

@@ -1,5 +1,6 @@
 """Two hosts and a bucket, both on loopback; and data that is larger than the memory."""
 
+import importlib
 import os
 import random
 import signal
@@ -16,6 +17,7 @@ import pytest
 from conftest import QUICK, TINY, answer_of, recorded
 from emulator import BUCKET, Emulator
 from etils import epath
+from safetensors.numpy import load_file
 
 from simid_jax import cluster, devices, runs
 from simid_jax.errors import InputError
@@ -133,7 +135,7 @@ def test_two_hosts_sweep_and_evaluate_in_a_bucket_and_one_exports(calm, simid):
     assert jax.export.deserialize(bytearray((ROOT / "model").read_bytes())).out_avals
 
 
-def test_kills_and_failing_requests_leave_the_weights_of_an_undisturbed_run(calm, emulator):
+def test_kills_leave_the_weights_of_an_undisturbed_run(calm, emulator):
     """SIMID_KILLS sets the number of kills. The first is in the first save."""
     chance, workdir = random.Random(0), ROOT / "killed"
     command = "train", *TRAINING, f"--workdir={workdir}", "--checkpoint_seconds=0"
@@ -148,14 +150,79 @@ def test_kills_and_failing_requests_leave_the_weights_of_an_undisturbed_run(calm
         was_killed = on_request(emulator, is_due, hosts[chance.randrange(2) if kill else 0].kill)
         statuses = [host.returncode for host in ended(hosts)]  # The other ends by itself.
         assert was_killed.is_set() and -signal.SIGKILL in statuses and all(statuses)
-    emulator.failing = 0.1
-    try:
-        results = on_two_hosts(*command)
-    finally:
-        emulator.failing = 0
-    assert emulator.failures and results == calm
+    assert on_two_hosts(*command) == calm
     killed, undisturbed = (one / "model.safetensors" for one in (workdir, ROOT / "calm"))
     assert killed.read_bytes() == undisturbed.read_bytes()
+
+
+def test_a_run_in_which_one_request_in_ten_fails_is_undisturbed(calm, emulator):
+    emulator.failing, before = 0.1, emulator.failures
+    try:
+        results = on_two_hosts("train", *TRAINING, f"--workdir={ROOT}/flaky")
+    finally:
+        emulator.failing = 0
+    assert emulator.failures > before and results == calm
+    assert len({(ROOT / run / "model.safetensors").read_bytes() for run in ("flaky", "calm")}) == 1
+
+
+COUNTING_SOURCE = """
+import jax
+import numpy as np
+from flax import nnx
+from simid_jax.data import Table
+from simid_jax.models import Encoder
+from simid_jax.runs.sources import Source
+from simid_jax.runs.sources.survey import Extent
+
+class Centred(Encoder):
+    def __init__(self, channels, *, rngs):
+        self.centre, self.linear = nnx.BatchStat(jax.numpy.zeros(6)), nnx.Linear(6, 4, rngs=rngs)
+
+    def fit(self, x, cells, groups, sessions):
+        self.centre[...] = (x.mean(1) * cells[:, None]).mean(0)
+
+    def __call__(self, x, key=None):
+        return self.linear(x.mean(1) - self.centre[...])
+
+class Counting(Source):
+    def table(self):
+        return Table.of(np.arange(96) // 8, session=np.arange(96) % 2)
+
+    def extents(self, table):
+        return [Extent(32, 6)] * 96
+
+    def capture(self, row):
+        with open(f"{self.options.source}/read{jax.process_index()}", "a") as file:
+            print(row, file=file)
+        row -= row == 1  # Two processes find the same recording.
+        random, profile = np.random.default_rng(row), np.random.default_rng(row // 8).random(6)
+        return 1 + profile + random.random((32 + 32 * (row % 3 == 0), 6))
+"""
+
+
+def test_each_host_reads_only_its_share_and_the_run_is_that_of_one(own_module, tmp_path, simid):
+    (Path(os.environ["PYTHONPATH"].split(os.pathsep)[1]) / "counting.py").write_text(
+        COUNTING_SOURCE
+    )
+    importlib.invalidate_caches()
+    flags = "train", "--dataset=counting:Counting", f"--source={tmp_path}", "--steps=3", *TEST
+    flags += "--imports=counting", "--encoder=counting:Centred"
+    shared = on_two_hosts(*flags, f"--workdir={tmp_path}/two")
+    for process in range(2):
+        rows = np.loadtxt(tmp_path / f"read{process}", int)
+        assert sorted(rows) == list(range(process, 96, 2))
+    assert '\n1,0,"from training, repeating' in (tmp_path / "two/left_out.csv").read_text()
+    alone = answer_of(simid(*flags, "--workdir=one", "--json"))
+    assert shared["test_data"] == alone["test_data"]
+    first, second = (load_file(tmp_path / run / "model.safetensors") for run in ("one", "two"))
+    for name in (
+        "seen/marks",
+        "weights/encoder/centre",
+        "weights/encoder/linear/kernel",
+    ):
+        np.testing.assert_allclose(first[name], second[name], atol=1e-4)
+    for test in ("few_shot", "across_sessions"):
+        assert shared[test][0]["accuracy"] == pytest.approx(alone[test][0]["accuracy"], abs=0.02)
 
 
 def test_a_failure_of_the_lead_alone_ends_both_with_its_cause(calm):

@@ -13,14 +13,11 @@ from simid_jax.methods import Shapes, weights_of
 from simid_jax.models import Decimated, ReleasedSim, Sim, TwoStream, TwoStreamConfig, configure
 from simid_jax.models.layers import weighting, winograd
 from simid_jax.models.layers.convolution import convolve
+from simid_jax.models.layers.covariance import LogCovariance, matrix_log
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
-from simid_jax.models.layers.statistics import (
-    LogCovariance,
-    matrix_log,
-    principal_axes,
-    whitened_mean,
-)
+from simid_jax.models.layers.spectrum import log_spectrum
+from simid_jax.models.layers.statistics import principal_axes, whitened_mean
 from simid_jax.signal import kept_samples, lowpass
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -237,7 +234,7 @@ def test_leaving_out_parts_of_two_stream_cuts_its_embedding_short():
 
     whole = embedded("mean", "covariance", "network")
     np.testing.assert_allclose(embedded("mean"), whole[:, :13], rtol=1e-5)
-    np.testing.assert_allclose(embedded("mean", "covariance"), whole[:, :19], rtol=1e-5)
+    np.testing.assert_allclose(embedded("mean", "covariance"), whole[:, :23], rtol=1e-5)
 
 
 @pytest.mark.parametrize("augment", [True, False])
@@ -307,7 +304,7 @@ def test_a_low_rank_encoder_is_fitted_as_a_dense_one_is(name):
         if name == "two_stream":
             config = dataclasses.replace(config, widths=(16,), covariance_directions=3)
         encoder = part.kind(30, config, rngs=nnx.Rngs(0))
-        encoder.fit(x, cells, 0 * cells)
+        encoder.fit(x, cells, 0 * cells, 0 * cells)
         embed = nnx.jit(lambda encoder, x: (encoder(x), encoder.learned(x, jax.random.key(0))))
         embeddings, augmented = map(np.asarray, embed(encoder, x))
         assert np.isfinite(augmented).all()
@@ -335,6 +332,33 @@ def test_one_odd_recording_does_not_decide_the_weighting():
     cells, rng = np.arange(200) // 10, np.random.default_rng(0)
     clean = 10 * np.eye(20)[cells] + rng.normal(size=(200, 20))
     odd = clean.copy()
-    odd[0] = 0.52 * odd[10] + 0.48 * odd[0]
-    errors = weighting.error_rates([odd, clean], cells, np.zeros(200, int), np.eye(2))
+    (trial,) = weighting.trials(cells, 0 * cells, 0 * cells)
+    first = np.flatnonzero(trial.held_out)[0]
+    odd[first] = 0.52 * odd[10] + 0.48 * odd[first]
+    errors = trial.error_rates([odd, clean], np.eye(2))
     assert 1 < errors[0] / errors[1] < 1.5
+
+
+def test_a_part_that_knows_only_the_sitting_loses_on_held_out_sessions():
+    cells, sessions, rng = np.arange(240) // 24, np.arange(240) // 8 % 3, np.random.default_rng(0)
+    sitting = 5 * rng.normal(size=(30, 20))[np.arange(240) // 8] + rng.normal(size=(240, 20))
+    person = 3 * np.eye(20)[cells] + rng.normal(size=(240, 20))
+
+    def errors(groups, sessions):
+        found = weighting.trials(10 * groups + cells, groups, sessions)
+        return np.mean([one.error_rates([sitting, person], np.eye(2)) for one in found], 0)
+
+    within, across = errors(sessions, 0 * cells), errors(0 * cells, sessions)
+    assert within[0] < within[1] and across[1] < 0.2 < 0.35 < across[0]
+
+
+def test_the_spectrum_follows_the_tempo_and_not_the_channels():
+    def moving(cycles, seed):
+        wave = np.sin(2 * np.pi * cycles * np.arange(100) / 100 + seed)[None, :, None]
+        return (wave * random(1, 1, 90, seed=seed) + random(1, 1, 90, seed=seed + 1)).astype("f")
+
+    slow, elsewhere, quick = (log_spectrum(moving(*a), 24)[0] for a in ((5, 0), (5, 2), (20, 0)))
+    centres = np.geomspace(1, 50, 24)
+    assert abs(centres[slow.argmax()] - 5) < 0.5 and abs(centres[quick.argmax()] - 20) < 2
+    np.testing.assert_allclose(np.exp(slow), np.exp(elsewhere), atol=1e-3)
+    assert np.isfinite(log_spectrum(np.ones((1, 2, 3), np.float32), 24)).all()

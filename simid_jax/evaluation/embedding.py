@@ -16,6 +16,7 @@ from simid_jax.errors import InputError
 from simid_jax.evaluation.progress import even_spans
 from simid_jax.models.precision import configure
 from simid_jax.models.snapshot import Snapshot
+from simid_jax.sharing import shard_rows
 
 _Module = TypeVar("_Module", bound=nnx.Module)
 
@@ -85,7 +86,7 @@ class Embedder:
         pending: collections.deque[Array] = collections.deque()
         done = []
         for span in even_spans("Embedding", len(signals), size):
-            batch = devices.shard(signals[span], size)
+            batch = shard_rows(signals, span, size)
             pending.append(self._program(self._leaves, batch))
             if len(pending) > _BATCHES_IN_FLIGHT:
                 done.append(devices.gather(pending.popleft())[:size])

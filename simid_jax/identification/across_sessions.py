@@ -23,6 +23,8 @@ class AllSupport(TypedDict):
     static_control: float
     chance: float
     people: dict[str, float]
+    """The accuracy of each who has queries."""
+    control_people: dict[str, float]
 
 
 class Matrix(TypedDict):
@@ -119,15 +121,19 @@ def _all_support(model: _Embedded, control: _Embedded, table: Table) -> AllSuppo
             side[queries] = own.right_by_action(supports & (session != one), queries)
     accuracy, static_control = (right @ weights / weights.sum()).clip(0, 1).tolist()
     worth = sessions_worth(weights, weights * right[0], session, number(table.origin))
-    by_person = zip(
-        *(np.bincount(model.person, v) for v in (weights * right[0], weights)), strict=True
-    )
+    asked_of, names = np.bincount(model.person, weights), table.people
+
+    def by_person(side: np.ndarray) -> dict[str, float]:
+        shares = np.bincount(model.person, weights * side) / asked_of.clip(1e-30)
+        return {names[at]: float(shares[at]) for at in np.flatnonzero(asked_of)}
+
     return AllSupport(
         accuracy=accuracy,
         ci95=wilson(accuracy, worth),
         static_control=static_control,
-        chance=1 / len(table.people),
-        people={p: float(a / b) for p, (a, b) in zip(table.people, by_person, strict=True) if b},
+        chance=1 / len(names),
+        people=by_person(right[0]),
+        control_people=by_person(right[1]),
     )
 
 

@@ -157,7 +157,9 @@ class Identifier:
         if self._held_out:
             return limits.corrected(self._held_out, pairs, people, share, self._learned)
         is_bounded = self._household and self._knows_own_reach
-        return limits.of_the_enrolled(pairs, people, share, self.calibration if is_bounded else None)
+        return limits.of_the_enrolled(
+            pairs, people, share, self.calibration if is_bounded else None
+        )
 
     @functools.cached_property
     def _usual_noise(self) -> float:

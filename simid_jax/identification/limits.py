@@ -41,7 +41,9 @@ def corrected(
     return Limit(limit.distances + change, limit.noises)
 
 
-def of_the_enrolled(pairs: Pairs, people: int, share: float, household: Calibration | None) -> Limit:
+def of_the_enrolled(
+    pairs: Pairs, people: int, share: float, household: Calibration | None
+) -> Limit:
     """From the enrolled people alone. It is less wary with a calibration on the `household`,
     since `within_household_reach` then bounds it.
     """

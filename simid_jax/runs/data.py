@@ -3,21 +3,20 @@
 import dataclasses
 from typing import Self
 
-import jax
 import numpy as np
 from jaxtyping import Inexact
 
 from simid_jax.data import omissions
 from simid_jax.data.protocols import fit_for_episodes
 from simid_jax.data.sessions import testable
-from simid_jax.data.table import ELSEWHERE, GALLERY, Split, Table
+from simid_jax.data.table import ELSEWHERE, Split, Table
 from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Preprocessing
 from simid_jax.options import DataOptions
-from simid_jax.runs.recordings import Recordings, WindowBuffer
+from simid_jax.runs.reading import read_in_shares
+from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.sources import Source
 from simid_jax.runs.sources.arrays import Arrays
-from simid_jax.spilling import most_bytes_in_memory
 from simid_jax.storage import Seen, format1
 
 TESTING = "testing"
@@ -76,43 +75,22 @@ class Data:
 
         table, seen = table[usable_in(table)], seen or Seen()
         learned = self._among_format1_windows(table, seen)
-        # Of several processes, each needs only its share, which it reads back from its disk.
-        most_bytes = most_bytes_in_memory(memory_gb) // jax.process_count()
-        signals = WindowBuffer(len(table), self.pipeline.preprocessing.shape, most_bytes)
-        kept: dict[int, int] = {}
-        starts, static, marks = [], [], []
-        dropped: dict[str, list[int]] = {}
-        for index, found in enumerate(self.source.windows(self.pipeline, table)):
-            learned[index] |= found is not None and found[1].is_among(seen.marks)
-            if found is None:
-                reason = "being too short between gaps"
-            elif learned[index] and table.role[index] not in (GALLERY, ELSEWHERE):
-                reason = "as the run trained on the same packets"
-            elif found[1].digest in kept:
-                reason = "repeating another recording"
-            else:
-                windows, fingerprint = found
-                kept[fingerprint.digest] = index
-                signals.add(windows.signals)
-                starts.append(windows.starts)
-                static.append(windows.static)
-                marks.append(fingerprint.marks())
-                continue
-            dropped.setdefault(reason, []).append(index)
-        if all(table.role[index] == ELSEWHERE for index in kept.values()):
+        read, signals = read_in_shares(self.source, self.pipeline, table, learned, seen, memory_gb)
+        reasons = np.array([one.reason for one in read])
+        if (table.role[reasons == ""] == ELSEWHERE).all():
             raise InputError(f"the run was trained on every recording given for {side}")
-        for reason, indices in dropped.items():
-            leave_out(table[np.array(indices)], reason)
-        rows = np.array(list(kept.values()))
+        for reason in dict.fromkeys(filter(None, reasons)):
+            leave_out(table[reasons == reason], reason)
+        kept = [one for one in read if not one.reason]
         recordings = Recordings(
-            signals=signals.filled(),
-            starts=np.concatenate(starts),
-            owner=np.arange(len(rows)).repeat([len(own) for own in starts]),
-            table=table[rows],
-            static=np.stack(static),
-            digests=np.array(list(kept), np.uint64),
-            learned=learned[rows],
-            marks=marks,
+            signals=signals,
+            starts=np.concatenate([one.starts for one in kept]),
+            owner=np.arange(len(kept)).repeat([len(one.starts) for one in kept]),
+            table=table[reasons == ""],
+            static=np.stack([one.static for one in kept]),
+            digests=np.array([one.digest for one in kept], np.uint64),
+            learned=np.array([one.learned for one in kept]),
+            marks=[one.marks for one in kept],
         )
         if not (usable := usable_in(recordings.table)).all():
             recordings = recordings.where(usable)

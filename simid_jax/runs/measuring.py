@@ -41,10 +41,19 @@ def table_under_test(data: Data, options: EvaluationOptions) -> Table:
 def check_test(data: Data, options: EvaluationOptions) -> None:
     """Refuses a test that could not be run, from the labels alone."""
     table = table_under_test(data, options)
-    tests = Tests.of(table[testable(table)])
-    first = tests.same_session or tests.across
-    assert first
-    pool_for_test(first.table, max(options.shots or [1]), options.ways)
+    _check_request(Tests.of(table[testable(table)]), options)
+
+
+def _check_request(tests: Tests, options: EvaluationOptions) -> None:
+    """One of the tests must be able to meet the shots and ways that were asked for."""
+    errors = []
+    for part in filter(None, (tests.same_session, tests.across)):
+        try:
+            pool_for_test(part.table, max(options.shots or [1]), options.ways)
+            return
+        except InputError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def measure(
@@ -57,9 +66,12 @@ def measure(
 ) -> Scores:
     """`tests` are those of the recordings' table, and `static` has a row for each recording."""
     method, (same, across, label) = model.module, tests
+    _check_request(
+        tests._replace(across=None) if same and options.test_in_training_mode else tests, options
+    )
 
     def few_shot(values: np.ndarray | Predictor, part: Part) -> list[FewShotResult]:
-        shots, ways = _shots_and_ways(part, options, is_first=part is (same or across), label=label)
+        shots, ways = _shots_and_ways(part, options, label)
         if method.tested_by_fine_tuning and part is same:
             assert isinstance(values, np.ndarray)
             widths, seed = method.hidden_widths, options.episode_seed
@@ -83,7 +95,7 @@ def measure(
         # An episode is one batch, of each recording's middle window.
         counts = np.bincount(test.owner)
         middles = (counts.cumsum() - (counts + 1) // 2)[same.rows]
-        signals = test.signals if len(middles) == len(test.signals) else test.signals[middles]
+        signals = test.signals[:] if len(middles) == len(test.signals) else test.signals[middles]
         predictor = in_training_mode(method, signals, pool_for_test(same.table, 1))
         return Scores(few_shot=few_shot(predictor, same))
 
@@ -117,13 +129,14 @@ def measure(
 
 
 def _shots_and_ways(
-    part: Part, options: EvaluationOptions, is_first: bool, label: str
+    part: Part, options: EvaluationOptions, label: str
 ) -> tuple[tuple[int, ...], int | None]:
-    """Leaves out counts that the data cannot meet. The first test refuses any that were asked for."""
-    ways, wanted = options.ways, tuple(dict.fromkeys(options.shots or DEFAULT_SHOTS))
-    if ways and not is_first:
-        ways = min(ways, len(part.table.people))
-    pool = pool_for_test(part.table, max(options.shots or [1]) if is_first else 1, ways)
+    """As near to those that were asked for as this test allows."""
+    pool, wanted = (
+        pool_for_test(part.table, 1),
+        tuple(dict.fromkeys(options.shots or DEFAULT_SHOTS)),
+    )
+    ways = options.ways and min(options.ways, int(pool.people_per_group.min()))
     if beyond := [count for count in wanted if count > pool.most_shots]:
         _log.info(
             "Left out %s shots%s: the test data allows %d at most.",

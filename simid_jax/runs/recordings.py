@@ -13,7 +13,8 @@ from jaxtyping import Bool, Float, Int, UInt64
 from simid_jax.data.omissions import Omission
 from simid_jax.data.table import Table, number
 from simid_jax.identification import Embedded
-from simid_jax.spilling import SpilledWindows, subset
+from simid_jax.sharing import subset
+from simid_jax.spilling import SpilledWindows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Recordings:
     """The first three fields have an entry for each window, and the others for each recording."""
 
     signals: Float[np.ndarray, "windows time channels"]
-    """Or `SpilledWindows`, which are indexed in the same way."""
+    """Or `SpilledWindows` or `SharedWindows`, which are indexed in the same way."""
     starts: Float[np.ndarray, " windows"]
     owner: Int[np.ndarray, " windows"]
     """Its recording. A recording's windows are adjacent."""

@@ -20,7 +20,8 @@ from simid_jax.methods import Method, ModelConfig, Recipe
 from simid_jax.options import RuntimeOptions
 from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.starting import Parent, Starter
-from simid_jax.spilling import SpilledWindows, most_bytes_in_memory
+from simid_jax.sharing import is_on_disk
+from simid_jax.spilling import most_bytes_in_memory
 from simid_jax.training import Trainer, loop
 from simid_jax.training.stack import Stack
 from simid_jax.training.step import Numbers
@@ -103,15 +104,14 @@ def _trainer(
 
 
 def _placement_from_disk(signals: np.ndarray, memory_gb: float | None) -> str | None:
-    """None where every process holds them in memory. Otherwise none reads more than its share."""
-    share, memory = signals.nbytes / jax.process_count(), devices.memory_bytes()
+    """None where all windows fit in every process's memory, so that any placement will do."""
     on_disk, too_large = devices.largest(
-        isinstance(signals, SpilledWindows), share > most_bytes_in_memory(memory_gb)
+        is_on_disk(signals), signals.nbytes > most_bytes_in_memory(memory_gb)
     )
-    if not on_disk:
+    if not (on_disk or too_large):
         return None
-    fits = choose_placement(signals.nbytes, memory, jax.device_count()) != "streamed"
-    return "sharded" if fits and not too_large else "streamed"
+    placement = choose_placement(signals.nbytes, devices.memory_bytes(), jax.device_count())
+    return "streamed" if on_disk or placement == "streamed" else "sharded"
 
 
 def _validator(recordings: Recordings) -> loop.Validator:

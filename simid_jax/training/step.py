@@ -18,6 +18,7 @@ from simid_jax.methods.base import Batch, Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.precision import configure
 from simid_jax.models.snapshot import Snapshot
+from simid_jax.sharing import Scattered
 from simid_jax.training.optimisers import optimiser
 
 # Beyond any index that a loss would fold into the step's key.
@@ -108,15 +109,18 @@ class Step:
         return State(optax.apply_updates(state.params, updates), statistics, optimiser_state), loss
 
     def one(
-        self, state: State, data: Array, numbers: Numbers, step: Array
+        self, state: State, data: Array | Scattered, numbers: Numbers, step: Array
     ) -> tuple[State, Float[Array, ""]]:
         """One step on data that is on the device, and its loss."""
         batch = self.sample(numbers.seed, step)
-        signals = data.at[batch.rows].get(mode="promise_in_bounds")
+        if isinstance(data, Scattered):
+            signals = data.take(batch.rows)
+        else:
+            signals = data.at[batch.rows].get(mode="promise_in_bounds")
         return self.update(state, signals, batch, numbers, step)
 
     def many(
-        self, state: State, data: Array, numbers: Numbers, start: Array, stop: Array
+        self, state: State, data: Array | Scattered, numbers: Numbers, start: Array, stop: Array
     ) -> tuple[State, Float[Array, ""]]:
         """Steps `start` to `stop` on data that is on the device, and their summed loss.
 

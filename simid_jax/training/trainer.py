@@ -14,7 +14,7 @@ from simid_jax.data.table import Table, number, rank_within
 from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
-from simid_jax.spilling import subset
+from simid_jax.sharing import SharedWindows, shard_rows
 from simid_jax.training.step import Numbers, State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
@@ -96,7 +96,10 @@ class Trainer:
         if self.placement == "replicated":
             self._data = devices.replicate(signals[:])
         elif self.placement == "sharded":
-            self._data = devices.shard(signals)
+            held = self._data
+            self._data = (
+                held.scattered() if isinstance(held, SharedWindows) else devices.shard(held)
+            )
 
     def start(self, states: Sequence[State], recipes: Sequence[Recipe], steps_done: int) -> None:
         """Takes up a run after `steps_done` steps. Its recipe may differ in its `Numbers`."""
@@ -141,7 +144,7 @@ class Trainer:
         batch = self._sample(self._numbers.seed, np.int32(start))
         for step in range(start, stop):
             upcoming = self._sample(self._numbers.seed, np.int32(step + 1))
-            signals = devices.shard(subset(self._data, np.asarray(batch.rows)))
+            signals = shard_rows(self._data, np.asarray(batch.rows))
             self.state, loss = self._update(
                 self.state, signals, batch, self._numbers, np.int32(step)
             )

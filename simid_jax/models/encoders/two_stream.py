@@ -73,7 +73,7 @@ def _weightings(config: TwoStreamConfig, across_sessions: bool) -> Float[np.ndar
 
     (1, 0, 0, 0) is the static control. On real data the covariance did not outlast its session.
     """
-    candidates = [(0.7, 0.7, 0.0, 0.0)] if across_sessions else []
+    candidates: list[tuple[float, ...]] = [(0.7, 0.7, 0.0, 0.0)] if across_sessions else []
     candidates += [
         (*means, share * config.covariance_weight, spectrum)
         for spectrum in ((0, 0.7, 2) if config.spectrum_bands else (0,))
