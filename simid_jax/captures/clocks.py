@@ -19,7 +19,7 @@ def seconds_from_counter(microseconds: np.ndarray) -> np.ndarray:
 
 def unit_in(name: str) -> str | None:
     """As in `time_ms`. The Intel 5300's `timestamp_low` is in microseconds."""
-    word = re.split("[ _]", name.casefold())[-1]
+    word = re.split("[ _(]", name.casefold().rstrip(")"))[-1]
     return word if word in _TICKS else _SPELLINGS.get(word)
 
 
@@ -46,8 +46,10 @@ def evident_unit(clock: np.ndarray, name: str) -> str | None:
 
 def _unit_by_rate(clock: np.ndarray) -> str | None:
     steps = np.diff(clock)
-    if not len(steps) or (step := np.median(steps)) <= 0 or (steps == 1).mean() > 0.9:
+    if not len(steps) or (step := np.median(steps)) <= 0:
         return None
+    if step == steps.min() == 1:
+        return None  # Packet numbers. A clock this coarse would also stand still at times.
     for unit, ticks in _TICKS.items():
         # Steps near 1 are as likely a ping each second as milliseconds.
         if _SLOWEST_HZ <= ticks / step <= _FASTEST_HZ and step > 1.5:

@@ -13,7 +13,7 @@ from simid_jax.captures import esp32, former, layouts, text
 from simid_jax.captures.capture import Capture, Request, commonest
 from simid_jax.captures.clocks import seconds_from_counter
 
-_MARK = re.compile(r"([,;\t|]?) *\"?CSI_DATA\"?(?:\s*([,;\t|])| +|$)", re.IGNORECASE)
+_MARK = re.compile(r"CSI_DATA\"?(?:\s*([,;\t|])| +|$)", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:[0-9a-f]{2}:){5}[0-9a-f]{2}", re.IGNORECASE)
 _TO_SPACES = str.maketrans({",": " ", ";": " ", "|": " ", '"': " ", "\N{MINUS SIGN}": "-"})
 _VALUES = "\N{OBJECT REPLACEMENT CHARACTER}"
@@ -37,7 +37,9 @@ class _Packet(NamedTuple):
 
 def recognises(content: bytes) -> bool:
     """By a line with the mark and a list."""
-    return any("[" in line and _marks(line) for line in text.first_lines(content))
+    return b"[" in content and any(
+        "[" in line and _MARK.search(line) for line in text.first_lines(content)
+    )
 
 
 def read(content: bytes, request: Request) -> Capture:
@@ -67,11 +69,6 @@ def read(content: bytes, request: Request) -> Capture:
     return dataclasses.replace(capture, former=functools.partial(_as_formerly_read, intact))
 
 
-def _marks(line: str) -> list[re.Match[str]]:
-    starts = (found.start() for found in re.finditer("CSI_DATA", line.upper()))
-    return [mark for start in starts if (mark := _MARK.search(line, max(0, start - 3)))][:2]
-
-
 def _header(line: str) -> _Columns:
     names = re.findall(r"\w+", re.sub("local.timestamp", "local_timestamp", line.lower()))
     if "type" not in names or "local_timestamp" not in names:
@@ -83,13 +80,15 @@ def _header(line: str) -> _Columns:
 def _parse(line: str, header: _Columns) -> _Packet | None:
     opening, closing = line.rfind("["), line.rfind("]")
     rest = f"{line[:opening]}{_VALUES}{line[closing + 1 :]}"
-    if not 0 <= opening < closing or len(marks := _marks(rest)) != 1:
+    mark = _MARK.search(rest)
+    if not mark or not 0 <= opening < closing or _MARK.search(rest, mark.end()):
         return None
     try:
         values = np.array(line[opening + 1 : closing].translate(_TO_SPACES).split(), np.int16)
     except (ValueError, OverflowError):
         return None
-    separator = marks[0][2] or marks[0][1] or None
+    # The mark may be the last column.
+    separator = mark[1] or next((one for one in ",;\t|" if rest.count(one) > 2), None)
     cells = text.without_quoted_commas(rest).replace('"', "").split(separator)
     for tried in (cells, [cell for cell in cells if cell.strip()]):
         first = next(at for at, cell in enumerate(tried) if "CSI_DATA" in cell.upper())

@@ -35,7 +35,8 @@ class Framing(NamedTuple):
 
     def fits(self, content: bytes) -> bool:
         """Whether a file begins as such a log."""
-        return bool(len(self.records(content[:SAMPLE_BYTES]).starts))
+        sample = content[:SAMPLE_BYTES]
+        return b"\0" in sample and bool(len(self.records(sample).starts))
 
     def records(self, content: bytes) -> Records:
         """A record is damaged if it runs into the next. So is a gap that others do not fill."""

@@ -13,6 +13,7 @@ from simid_jax.captures.isolation import isolated
 from simid_jax.errors import InputError
 
 _SIGNATURE, _MATLAB = b"\x89HDF\r\n\x1a\n", b"MATLAB 7.3"
+_MOST_CHUNKS, _CHUNKS_AT_ONCE = 2**21, 2**12
 _COMPLEX_PARTS = (("real", "imag"), ("re", "im"))
 
 
@@ -42,17 +43,29 @@ class _Loader:
         if not (_holds_numbers(dataset.dtype) or _holds_references(dataset)):
             raise InputError(f"its array {dataset.name} does not hold numbers")
         # A chunk is unpacked whole, however little of it lies within the array.
-        chunks = dataset.chunks or (1,) * dataset.ndim
-        counts = (-(-length // chunk) for length, chunk in zip(dataset.shape, chunks, strict=True))
-        check_size(math.prod(chunks) * dataset.dtype.itemsize, "its header claims")
-        self._claimed += dataset.size * dataset.dtype.itemsize
+        chunk = dataset.chunks or tuple(max(1, length) for length in dataset.shape)
+        counts = [-(-length // side) for length, side in zip(dataset.shape, chunk, strict=True)]
+        self._claimed += math.prod(counts) * math.prod(chunk) * dataset.dtype.itemsize
         check_size(self._claimed, "its header claims")
-        check_size(math.prod(counts) * math.prod(chunks) // 4, "its chunks claim")
-        array = np.asarray(dataset[()])
+        if math.prod(counts) > _MOST_CHUNKS:
+            raise InputError(f"it has {math.prod(counts):,} chunks; the limit is {_MOST_CHUNKS:,}")
+        array = np.empty(dataset.shape, dataset.dtype)
+        for part in _slabs(counts, chunk):
+            array[part] = dataset[part]
         if array.dtype.names:
             real, imaginary = (array[name] for name in array.dtype.names)
             array = real + np.complex64(1j) * imaginary
         return array.T if self._reverses_axes else array
+
+
+def _slabs(counts: list[int], chunk: tuple[int, ...]) -> list[tuple[slice, ...]]:
+    """Parts of an array with few chunks each, since HDF5 takes kilobytes for each that it reads."""
+    if math.prod(counts) <= _CHUNKS_AT_ONCE:
+        return [()]
+    axis = counts.index(max(counts))
+    step = chunk[axis] * max(1, _CHUNKS_AT_ONCE * counts[axis] // math.prod(counts))
+    starts = range(0, counts[axis] * chunk[axis], step)
+    return [(*[slice(None)] * axis, slice(start, start + step)) for start in starts]
 
 
 def _load(content: bytes, wanted: str | None) -> arrays.Stored | Capture:

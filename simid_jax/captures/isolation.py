@@ -14,14 +14,14 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from simid_jax.captures.capture import MOST_BYTES
 from simid_jax.errors import InputError
 
 Result = TypeVar("Result")
 _MOST_MEMORY = 8 * MOST_BYTES
-_SECONDS, _SECONDS_A_MEGABYTE = 20, 2
+_SECONDS, _SECONDS_A_MEGABYTE = 10, 2
 _ENVIRONMENT = {"HDF5_PLUGIN_PRELOAD": "::", "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 _lock = threading.Lock()
@@ -31,24 +31,33 @@ _workers: dict[int, subprocess.Popen[bytes]] = {}  # By our process id, since a 
 def isolated(kind: str, parse: Callable[..., Result], content: bytes, *arguments: Any) -> Result:
     """`parse(content, *arguments)`. Any failure is reported as a damaged file of that `kind`."""
     with _lock:
-        worker = _worker()
-        assert worker.stdin and worker.stdout
-        try:
-            pickle.dump((parse, content, arguments), worker.stdin, pickle.HIGHEST_PROTOCOL)
-            worker.stdin.flush()
-            result, error = pickle.load(worker.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError) as failure:
-            _stop()
-            raise InputError(f"it is a damaged {kind} file: its reader did not finish") from failure
-        except BaseException:
-            _stop()
-            raise
-        if isinstance(error, str):
-            _stop()  # The library may have been left in a bad state.
-            raise InputError(f"it is a damaged {kind} file: {error}")
+        # An earlier file may have left the process in a bad state, which is not this one's fault.
+        was_used = os.getpid() in _workers
+        answer = _asked(parse, content, arguments)
+        if not answer and was_used:
+            answer = _asked(parse, content, arguments)
+    result, error = answer or (None, "its reader did not finish")
+    if isinstance(error, str):
+        raise InputError(f"it is a damaged {kind} file: {error}")
     if error:
         raise error
-    return result
+    return cast(Result, result)
+
+
+def _asked(*question: Any) -> tuple[Any, Exception | str | None] | None:
+    """None if the process ends first."""
+    worker = _worker()
+    assert worker.stdin and worker.stdout
+    try:
+        pickle.dump(question, worker.stdin, pickle.HIGHEST_PROTOCOL)
+        worker.stdin.flush()
+        return pickle.load(worker.stdout)
+    except (EOFError, OSError, pickle.UnpicklingError):
+        _stop()
+        return None
+    except BaseException:
+        _stop()
+        raise
 
 
 def serve() -> None:
@@ -76,17 +85,15 @@ def _answer(parse: Callable[..., Any], content: bytes, arguments: tuple[Any, ...
 
 
 def _worker() -> subprocess.Popen[bytes]:
-    worker = _workers.get(os.getpid())
-    if worker is None or worker.poll() is not None:
-        _stop()
-        worker = _workers[os.getpid()] = subprocess.Popen(
+    if os.getpid() not in _workers:
+        _workers[os.getpid()] = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
-    return worker
+    return _workers[os.getpid()]
 
 
 @atexit.register

@@ -12,8 +12,7 @@ from simid_jax.captures.capture import Capture, Layout, has_signal
 from simid_jax.captures.channels import Channels
 from simid_jax.errors import InputError
 
-LEAST_SHARE = 0.9
-"""Of the packets that could be kept. To keep more than this, no channels are given up in bulk."""
+_LEAST_SHARE = 0.9  # Of the most packets that any choice of channels keeps.
 _MOST_LAYOUTS, _MOST_COMBINED = 32, 8
 
 
@@ -91,7 +90,7 @@ def packets_with(wanted: Channels, packets: collections.Counter[Channels]) -> in
 
 def _shared(packets: collections.Counter[Channels]) -> Channels:
     kept = {channels: packets_with(channels, packets) for channels in overlaps(packets)}
-    enough = [channels for channels in kept if kept[channels] >= LEAST_SHARE * max(kept.values())]
+    enough = [channels for channels in kept if kept[channels] >= _LEAST_SHARE * max(kept.values())]
     return max(enough, key=lambda channels: len(channels) * kept[channels])
 
 

@@ -59,7 +59,8 @@ def read(content: bytes, request: Request, chip: str = "") -> Capture:
         groups.append(
             Layout(channels, values[frames].reshape(len(frames), -1), first, seconds[first])
         )
-    capture = layouts.joined("nexmon", groups, 0, 0)
+    capture = layouts.joined("nexmon", groups, sum(len(one.csi) for one in groups), 0)
+    # That counts frames, and a capture counts packets.
     each = capture.csi.shape[1] // len(subcarriers)
     silent = capture.skipped * each
     return dataclasses.replace(

@@ -65,11 +65,7 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
                 headers[len(cells)] = cells
             else:
                 damaged += 1
-    finite = [
-        row
-        for row in rows
-        if len(row) >= _FEWEST_COLUMNS and (np.isfinite(row) | (row == -np.inf)).all()
-    ]
+    finite = [row for row in rows if len(row) >= _FEWEST_COLUMNS and row.real.max() < np.inf]
     if not finite:
         raise InputError("it holds no intact row of numbers")
     table = np.stack([finite[index] for index in commonest([len(row) for row in finite])])
@@ -77,7 +73,7 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
     # pandas leaves the name of its index column empty.
     header = headers.get(width) or (["index", *headers[width - 1]] if width - 1 in headers else [])
     if not header and any(
-        width - 4 <= count < width and any(map(_TIME_NAME.fullmatch, names))
+        max(_FEWEST_COLUMNS, width - 4) <= count < width and any(map(_TIME_NAME.fullmatch, names))
         for count, names in headers.items()
     ):
         raise InputError(

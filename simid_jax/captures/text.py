@@ -1,16 +1,18 @@
 """Lines of text, and numbers as spreadsheets write them."""
 
 import csv
+import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+import statistics
+from collections.abc import Sequence
 
 import webencodings
 
 from simid_jax.captures.clocks import unit_in
-from simid_jax.errors import InputError
 
-_SAMPLE_BYTES, _SAMPLE_LINES = 2**21, 100
+_SAMPLE_BYTES, _SAMPLE_LINES = 2**21, 10
 _MARKS = ",.'\N{RIGHT SINGLE QUOTATION MARK} \xa0\N{NARROW NO-BREAK SPACE}"
+_NUMBER_START = re.compile(r"[^\w]*(\d|inf|nan)", re.IGNORECASE)
 _GROUPED = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{_MARKS}])\d{{3}}((?:\1\d{{3}})*(?:(?!\1)[.,]\d+)?)")
 
 
@@ -39,52 +41,53 @@ def whole_number(cell: str) -> float:
 
 
 def plain_numbers(lines: Sequence[str], separator: str | None) -> Sequence[str]:
-    """The lines without thousands separators, and with no separator inside a cell."""
+    """The lines without thousands separators, separators within cells, and columns of words."""
+    if max(map(len, lines), default=0) > csv.field_size_limit():
+        return lines
 
     def cells(line: str) -> list[str]:
-        try:
-            return next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True), [])
-        except csv.Error as error:
-            raise InputError("it holds a cell that is too long to be a number") from error
+        row = next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True), [])
+        return [cell.strip() for cell in row]
 
     step = max(1, len(lines) // _SAMPLE_LINES)
-    sample = [cells(line) for line in (*lines[:5], *lines[5::step], *lines[-1:])]
-    width = max(map(len, sample), default=0)
-    # A few cells may be empty or missing, but no row so short as a title is data.
-    rows = [row for row in sample if 2 * len(row) > width > 1]
-    marks = {
-        column: mark
-        for column in range(width)
-        if (mark := _thousands_mark([row[column].strip() for row in rows if column < len(row)]))
-    }
-    if not marks and not any(separator == "," and "," in cell for row in rows for cell in row):
+    sample = [cells(line) for line in (*lines[:5], *lines[5:-1:step], *lines[5:][-1:])]
+    width = statistics.median_high([len(row) for row in sample if any(row)] or [0])
+    rows = [row for row in sample if width / 2 < len(row) < 2 * width]  # Not titles or log lines.
+    columns = list(enumerate(itertools.zip_longest(*rows, fillvalue="")))
+    marks = {at: mark for at, column in columns if (mark := _thousands_mark(column))}
+    words = {at for at, column in columns if _holds_words(column)}
+    if not (marks or words or (separator == "," and any("," in "".join(row) for row in rows))):
         return lines
-    return [_rewritten(cells(line), marks.get, separator or " ") for line in lines]
+
+    def plain(at: int, cell: str) -> str:
+        is_grouped = at in marks and _GROUPED.fullmatch(cell)
+        return (cell.replace(marks[at], "") if is_grouped else cell).replace(",", ".")
+
+    return [
+        (separator or " ").join(
+            plain(at, cell) for at, cell in enumerate(cells(line)) if at not in words
+        )
+        for line in lines
+    ]
+
+
+def _holds_words(column: Sequence[str]) -> bool:
+    """As a column of labels or notes does."""
+    return not any(map(_NUMBER_START.match, column)) and sum(map(bool, column)) > 1
 
 
 def _thousands_mark(column: Sequence[str]) -> str | None:
-    """In `1,234` it may be a decimal mark, unless other cells or the column's name rule that out."""
-    grouped = [found for cell in column if (found := _GROUPED.fullmatch(cell))]
+    """In `1,234` it is a decimal mark, unless the column's name or other cells rule that out."""
+    if not (grouped := list(filter(None, map(_GROUPED.fullmatch, column)))):
+        return None
     if certain := [found[1] for found in grouped if found[2] or found[1] not in ",."]:
         return certain[0]
-    numbers = [cell for cell in column if re.fullmatch(r"[-+]?[\d.,]+", cell)]
+    mark = grouped[0][1]
+    numbers = [cell for cell in column if re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell)]
     others = [cell for cell in numbers if not _GROUPED.fullmatch(cell)]
-    if not grouped or any(grouped[0][1] in cell for cell in others):
+    if any(mark in cell for cell in others):
         return None
-    is_in_ticks = any(
-        unit_in(cell.rstrip(")").replace("(", "")) in ("ms", "us", "ns") for cell in column
-    )
-    plain = [float(cell.replace(grouped[0][1], "").replace(",", ".")) for cell in _simple(numbers)]
-    passes_a_thousand = bool(others) and plain == sorted(plain)
-    return grouped[0][1] if is_in_ticks or passes_a_thousand else None
-
-
-def _simple(numbers: Iterable[str]) -> list[str]:
-    return [cell for cell in numbers if re.fullmatch(r"[-+]?\d+([.,]\d+)?", cell)]
-
-
-def _rewritten(cells: list[str], mark_of: Callable[[int], str | None], separator: str) -> str:
-    for column, cell in enumerate(cells):
-        if (mark := mark_of(column)) and _GROUPED.fullmatch(cell.strip()):
-            cells[column] = cell.replace(mark, "")
-    return separator.join(cell.replace(",", ".") for cell in cells)
+    counts_ticks = any(unit_in(cell) in ("ms", "us", "ns") for cell in column)
+    values = [float(cell.replace(mark, "").replace(",", ".")) for cell in numbers]
+    passes_a_thousand = bool(others) and values == sorted(values)
+    return mark if counts_ticks or passes_a_thousand else None

@@ -23,7 +23,8 @@ Offer = Mapping[str, int]
 # What release 0.1 gave for an ESP32's two orders, which their counts tell apart.
 _FORMER_LISTS = {52: "legacy:t0r0:-26..-1,1..26", 51: "legacy:t0r0:2..26,-26..-1"}
 _LEAST_OF_A_FILE = 1 / 3
-_LEAST_FILES, _LEAST_PACKETS, _ODD_FILES = 0.9, 0.8, 0.05
+_SPARED_FILES, _LEAST_PACKETS = 0.1, 0.8
+_ODD_FILES = 0.05  # So many may lack the shared antennas before others stand in for them.
 _MOST_RECEIVERS = 4
 
 
@@ -97,7 +98,7 @@ def _widest(candidates: Sequence[Selection], offers: Sequence[Offer]) -> tuple[S
     """
     shares = np.array([[one.share_of(offer) for offer in offers] for one in candidates])
     files, packets = (shares > 0).sum(1), shares.sum(1)
-    enough = files >= min(_LEAST_FILES * files.max(), files.max() - 1 + (files.max() < 5))
+    enough = files.max() - files <= max(1, _SPARED_FILES * files.max())
     enough &= packets >= _LEAST_PACKETS * packets[enough].max()
     values = packets * [len(from_text(one.text)) for one in candidates]
     return candidates[int(np.argmax(values * enough))], int(files.max())
