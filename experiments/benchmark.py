@@ -16,7 +16,7 @@ from simid_jax.files import write_atomically, write_json
 from simid_jax.options import Options, option
 
 PARTS = ("preparation", "training", "embedding", "episodes", "table_row", "prediction", "d2t")
-SLOW_PARTS = ("one_eighth", "whole_run", "backbones", "scaling", "studies")
+SLOW_PARTS = ("one_eighth", "whole_run", "backbones", "scaling", "studies", "formats")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the device.
 
     import torch
-    from benchmarks import preparation, scaling, studies, testing, training, wi_per81
+    from benchmarks import formats, preparation, scaling, studies, testing, training, wi_per81
     from benchmarks.sheet import Sheet
     from benchmarks.torch_backbones import BACKBONES
 
@@ -60,6 +60,7 @@ def main(arguments: list[str]) -> None:
             Path(required("baseline", options.baseline)),
             Path(options.rooms) if options.rooms else None,
         ),
+        "formats": formats.formats,
         "scaling": scaling.scaling,
         "d2t": wi_per81.d2t_test,
         "backbones": lambda sheet: wi_per81.backbone_steps(sheet, backbones),

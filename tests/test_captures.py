@@ -1,269 +1,74 @@
-import io
+"""What holds for every format: real samples, bad files, limits, and formats of one's own."""
+
 import json
-import struct
-import zipfile
 
 import numpy as np
 import pytest
-import scipy.io
+import test_binary_captures as binary
+import test_text_captures as text
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_captures import LEGACY, as_text, files, intel_log, read, write
 
 from simid_jax import InputError
-from simid_jax.captures import read_capture
+from simid_jax.captures import FORMATS, Capture, Format, read_capture
 from simid_jax.captures.capture import MOST_BYTES
+from simid_jax.captures.former import as_formerly_read
 from simid_jax.options import CaptureOptions
+from simid_jax.signal.windows import packet_rate
 
-PACKETS = 20
-KEPT = np.r_[6:32, 33:59]
-RANDOM = np.random.default_rng(0)
-INTEGERS = np.zeros((PACKETS, 64, 2), int)
-INTEGERS[:, [0, 1, *KEPT]] = RANDOM.integers(1, 30, (PACKETS, 54, 2)) * RANDOM.choice(
-    [-1, 1], (PACKETS, 54, 2)
-)
-CSI = (INTEGERS[..., 0] + 1j * INTEGERS[..., 1])[:, KEPT]
-TIMES = 1_700_000_000 + np.arange(PACKETS) / 32
-
-
-def esp32_rows():
-    return [[*row.ravel(), time] for row, time in zip(INTEGERS, TIMES, strict=True)]
-
-
-def amplitude_rows():
-    return [[*KEPT, "timestamp"]] + [
-        [*np.abs(row), time] for row, time in zip(CSI, TIMES, strict=True)
-    ]
-
-
-def complex_rows():
-    return [[*KEPT, "timestamp"]] + [
-        [*map(complex, row), time] for row, time in zip(CSI, TIMES, strict=True)
-    ]
-
-
-def tool_rows():
-    before = ["CSI_DATA", "AP", "02:00:00:00:00:01", *[0] * 15]
-    return [
-        [*before, 31_250 * index, 0, 0, 0, 0, 0, 384, f"[{' '.join(map(str, row.ravel()))} ]"]
-        for index, row in enumerate(INTEGERS)
-    ]
-
-
-def espressif_rows():
-    header = "type seq mac rssi rate noise_floor fft_gain agc_gain channel local_timestamp"
-    header += " sig_len rx_state len first_word data"
-    return [header.split()] + [
-        [
-            "CSI_DATA",
-            index,
-            "02:00:00:00:00:01",
-            *[0] * 6,
-            31_250 * index,
-            0,
-            0,
-            128,
-            0,
-            f'"{row.ravel().tolist()}"',
-        ]
-        for index, row in enumerate(INTEGERS)
-    ]
-
-
-TEXT_FORMS = [esp32_rows, amplitude_rows, complex_rows, tool_rows, espressif_rows]
-
-
-def as_text(rows, separator=",", end="\n"):
-    return "".join(separator.join(map(str, row)) + end for row in rows)
-
-
-def intel_record(index, transmitters=1):
-    size = (30 * (48 * transmitters + 3) + 7) // 8
-    header = struct.pack(
-        "<IHH5BbBBHH",
-        1000 * index,
-        index,
-        0,
-        3,
-        transmitters,
-        30,
-        31,
-        32,
-        -90,
-        20,
-        0b100100,
-        size,
-        0,
-    )
-    return struct.pack(">HB", 21 + size, 0xBB) + header + np.random.default_rng(index).bytes(size)
-
-
-def atheros_record(index, order="<"):
-    header = struct.pack(
-        order + "HQHH11BH", 25 + 280, 1000 * index, 280, 2437, 0, 0, 0, 0, 56, 2, 1, 0, 0, 0, 0, 0
-    )
-    return header + np.random.default_rng(index).bytes(280)
-
-
-def nexmon_file(chip=0x65):
-    content = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1)
-    for index, values in enumerate(RANDOM.integers(1, 999, (PACKETS, 128)).astype("<i2")):
-        payload = (
-            b"\x11" * 4
-            + b"\x02" * 6
-            + struct.pack("<4H", index, 0, 0x1006, chip)
-            + values.tobytes()
-        )
-        udp = struct.pack(">4H", 5500, 5500, 8 + len(payload), 0)
-        frame = b"\xff" * 6 + b"NEXMON" + b"\x08\x00" + bytes(20) + udp + payload
-        content += struct.pack("<4I", 9, 1000 * index, len(frame), len(frame)) + frame
-    return content
-
-
-def saved(save, *arguments, **arrays):
-    content = io.BytesIO()
-    save(content, *arguments, **arrays)
-    return content.getvalue()
+CSI = text.CSI
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read_content(content, **options):
-        path = tmp_path / "capture"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_capture(path, CaptureOptions(**options))
+def field(shared):
+    def read_field(name, **options):
+        return read_capture(shared / "data/field" / name, CaptureOptions(**options), report=False)
 
-    return read_content
+    return read_field
 
 
 @pytest.mark.parametrize(
     ("name", "packets", "channels"),
     [
-        ("intel5300_1tx.dat", 2998, 90),
-        ("intel5300_2tx.dat", 540, 180),
-        ("atheros.dat", 401, 336),
-        ("nexmon_4358.pcap", 4, 964),
-        ("esp32_csi_tool.csv", 13, 52),
-        ("espressif_15_columns.csv", 1, 114),
-        ("espressif_25_columns.csv", 240, 166),
+        ("captures/intel5300_1tx.dat", 2998, 90),
+        ("captures/intel5300_2tx.dat", 540, 180),
+        ("captures/atheros.dat", 401, 336),
+        ("captures/nexmon_4358.pcap", 4, 964),
+        ("captures/esp32_csi_tool.csv", 13, 52),
+        ("captures/espressif_15_columns.csv", 1, 114),
+        ("captures/espressif_25_columns.csv", 240, 166),
+        ("field/feitcsi_ht20.csi", 48, 2 * 56),
+        ("field/feitcsi_he40.csi", 26, 2 * 484),
+        ("field/picoscenes_5300.csi", 112, 2 * 30),
+        ("field/csi_trace.mat", 40, 90),
     ],
 )
 def test_inspect_reads_and_plots_each_tools_sample(
     shared, simid, tmp_path, name, packets, channels
 ):
-    report = json.loads(simid("inspect", "--json", shared / "data/captures" / name).stdout)
+    report = json.loads(simid("inspect", "--json", shared / "data" / name).stdout)
     assert (report["packets"], report["skipped"], report["channels"]) == (packets, 0, channels)
     assert (tmp_path / report["plot"]).read_bytes().startswith(b"\x89PNG")
 
 
-def test_intel_csi_is_scaled_with_subcarriers_fastest(shared):
-    import csiread
-
-    path = shared / "data/captures/intel5300_1tx.dat"
-    log = csiread.Intel(str(path), 3, 1, if_report=False)
-    log.read()
-    np.testing.assert_allclose(
-        read_capture(path).csi[:, 30:60], log.get_scaled_csi()[:, :, 1, 0], rtol=1e-6
-    )
+@pytest.mark.parametrize("name", ["centred", "zero_first", "faded", "wrong_header", "powershell"])
+def test_the_esp32_files_of_the_field(field, name):
+    capture = field(f"esp32_{name}.csv")
+    expected = (20 + LEGACY / 2) * ((LEGACY != 5) | (name != "faded"))
+    np.testing.assert_allclose(np.abs(capture.csi).mean(0), expected, atol=0.5)
+    assert packet_rate(capture.timestamps) == pytest.approx(100)
 
 
-@pytest.mark.parametrize("form", TEXT_FORMS)
-@pytest.mark.parametrize(
-    "save",
-    [
-        as_text,
-        lambda rows: as_text(rows, ";", ";\r\n").replace(".", ","),
-        lambda rows: as_text(rows, "\t", "\r"),
-        lambda rows: as_text(rows, " "),
-        lambda rows: "\ufeff" + as_text(rows, ", ", "\n\n,,,\n"),
-        lambda rows: "Capture of 3 May 2026, room 2\n\n" + as_text(rows).upper().replace("J", "j"),
-        lambda rows: as_text(rows[:7]) + "I (1234) wifi: state: 3 -> 5\n" + as_text(rows[7:]),
-    ],
-)
-def test_text_reads_the_same_however_it_was_saved(read, form, save):
-    capture = read(save(form()))
-    np.testing.assert_allclose(capture.csi, np.abs(CSI) if form is amplitude_rows else CSI)
-    np.testing.assert_allclose(np.diff(capture.timestamps), 1 / 32)
-    assert (capture.packets, capture.skipped) == (PACKETS, 0)
-
-
-@pytest.mark.parametrize("form", TEXT_FORMS)
-def test_a_row_that_lost_a_value_and_a_cut_off_row_are_skipped(read, form):
-    lines = as_text(form()).splitlines()
-    separator = " " if form is tool_rows else ","
-    cells = lines[-5].split(separator)
-    lines[-5] = separator.join(cells[:-20] + cells[-19:])
-    capture = read("\n".join(lines)[:-90])
-    assert (capture.packets, capture.skipped) == (PACKETS - 2, 2)
-    np.testing.assert_allclose(np.abs(capture.csi), np.abs(np.delete(CSI, [-5, -1], 0)), rtol=1e-6)
-
-
-def test_a_pandas_index_and_numbered_header_are_not_signal(read):
-    rows = [["", *range(52)]] + [[index, *np.abs(row)] for index, row in enumerate(CSI)]
-    capture = read(as_text(rows))
-    np.testing.assert_allclose(capture.csi, np.abs(CSI))
-    assert capture.skipped == 0
-
-
-def test_integers_that_could_be_either_ask_for_the_flag(read):
-    text = as_text(np.abs(INTEGERS).reshape(PACKETS, -1))
-    with pytest.raises(InputError, match="set capture_format"):
-        read(text)
-    assert read(text, capture_format="amplitudes").csi.shape == (PACKETS, 128)
-
-
-def test_damaged_intel_records_are_skipped_and_other_antennas_are_not_padded(read):
-    records = [intel_record(index, 1 + (index == 4)) for index in range(PACKETS)]
-    clean = read(b"".join(records))
-    assert (clean.csi.shape, clean.packets, clean.skipped) == ((PACKETS, 90), PACKETS, 0)
-    records[1], records[2], records[-1] = records[1][:-9], records[2], records[-1][:50]
-    records[8] = bytes(9) + records[8][9:]
-    damaged = read(b"".join(records))
-    assert (damaged.packets, damaged.skipped) == (PACKETS - 3, 3)
-    np.testing.assert_array_equal(damaged.csi, np.delete(clean.csi, [1, 8, -1], 0))
-
-
-@pytest.mark.parametrize("order", "<>")
-def test_atheros_in_either_byte_order(read, order):
-    capture = read(b"".join(atheros_record(index, order) for index in range(PACKETS))[:-5])
-    assert (capture.csi.shape, capture.skipped) == ((PACKETS - 1, 112), 1)
-    np.testing.assert_allclose(np.diff(capture.timestamps), 1e-3)
-
-
-def test_an_unknown_nexmon_chip_asks_for_the_flag(read):
-    assert read(nexmon_file()[:-3]).skipped == 1
-    with pytest.raises(InputError, match="set capture_format"):
-        read(nexmon_file(chip=0x1234))
-    assert read(nexmon_file(chip=0x1234), capture_format="nexmon_43455c0").csi.shape == (
-        PACKETS,
-        52,
-    )
-
-
-def test_arrays_in_each_container(read):
-    np.testing.assert_array_equal(read(saved(np.save, CSI.T), time_axis=1).csi, CSI)
-    np.testing.assert_array_equal(
-        read(saved(np.save, CSI.reshape(-1, 2, 26)), time_axis=0).csi, CSI
-    )
-    for content in (
-        saved(np.savez, a=CSI.T, time=TIMES),
-        saved(scipy.io.savemat, {"a": CSI.T, "time": TIMES}),
-    ):
-        np.testing.assert_array_equal(read(content).csi, CSI)
-    padded = read(saved(np.save, np.pad(CSI, ((0, 5), (0, 0)))), time_axis=0)
-    assert (padded.packets, padded.skipped) == (PACKETS, 5)
-
-
-def huge_header():
-    header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
-    return saved(np.lib.format.write_array_header_1_0, header)
-
-
-def zip_that_claims_too_much():
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr("csi.npy", b"small")
-        archive.infolist()[0].file_size = MOST_BYTES + 1
-    return content.getvalue()
+def test_the_other_files_of_the_field(field):
+    twelve = np.abs(field("esp32_12bit.csv").csi)
+    np.testing.assert_allclose(twelve, np.full((40, 26), 300), rtol=0.1)
+    for name in ("nexmon.pcapng", "nexmon_any.pcap", "nexmon_trailer.pcap"):
+        np.testing.assert_array_equal(field(name).csi, field("../captures/nexmon_4358.pcap").csi)
+    for name, axis in (("matlab73.mat", 0), ("amplitudes.h5", 1), ("decibels.csv", None)):
+        np.testing.assert_allclose(field(name, time_axis=axis).csi, field("clock.npz").csi, 1e-4)
+    for name in ("clock.npz", "csi_trace.mat"):
+        assert packet_rate(field(name).timestamps) == pytest.approx(100)
 
 
 @pytest.mark.parametrize(
@@ -272,17 +77,17 @@ def zip_that_claims_too_much():
         (b"", "empty"),
         (b"only words\n", "no intact row"),
         (bytes(range(256)), "no known binary format"),
-        (saved(np.save, CSI), "set time_axis"),
-        (saved(np.save, CSI)[:-9], "cut off"),
-        (saved(np.save, np.array([{}])), "not an array of numbers"),
-        (saved(np.savez, a=CSI, b=CSI), "with array_name"),
-        (huge_header(), "the limit is"),
-        (zip_that_claims_too_much(), "the limit is"),
-        (nexmon_file()[:30], "no intact nexmon packet"),
+        (files.saved(np.save, CSI), "set time_axis"),
+        (files.saved(np.save, CSI)[:-9], "cut off"),
+        (files.saved(np.save, np.array([{}])), "not an array of numbers"),
+        (files.pcap(binary.datagrams())[:30], "no intact nexmon packet"),
+        (files.pcapng([])[:30], "no intact pcap or pcapng header"),
+        (files.hdf5(csi=CSI)[:999], "damaged HDF5 file"),
+        (files.matlab(labels=files.cells(["a", "b"])), "not packets"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_an_unreadable_file_names_itself_and_the_cause(read, content, cause):
+def test_an_unreadable_file_names_itself_and_the_cause(content, cause):
     with pytest.raises(InputError, match=f"capture: .*{cause}"):
         read(content)
 
@@ -294,32 +99,71 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         read_capture(tmp_path / "large")
 
 
-SEEDS = [
-    *(as_text(form()[:6]).encode() for form in TEXT_FORMS),
-    b"".join(map(intel_record, range(3))),
-    b"".join(map(atheros_record, range(3))),
-    nexmon_file()[:1100],
-    saved(np.save, CSI[:2]),
-    saved(np.savez_compressed, csi=CSI[:2], time=TIMES[:2]),
-]
+def test_a_named_format_does_not_stop_arrays_from_being_read():
+    assert read(files.saved(np.save, CSI), capture_format="esp32", time_axis=0).format == "array"
+
+
+def test_the_format_in_the_docs_is_added_by_imports(simid, request, monkeypatch):
+    page = (request.config.rootpath / "docs/formats.md").read_text()
+    module = page.partition("## A format of your own")[2].split("```")[1].removeprefix("python")
+    write("my_format.py", module)
+    write("walk.bin", b"MYCSI" + CSI[:, :4].astype("<c8").tobytes())
+    assert "needs --imports" in simid("inspect", "--capture_format=mine", "walk.bin").stderr
+    monkeypatch.setitem(FORMATS, "mine", Format(None))  # So that it is taken out again.
+    report = json.loads(simid("inspect", "--json", "--imports=my_format", "walk.bin").stdout)
+    assert (report["format"], report["labels"]) == ("mine", "ht20:t0r0:-21..21/14")
+
+
+def test_a_reader_that_gives_the_wrong_shapes_is_told_so(monkeypatch):
+    monkeypatch.setitem(FORMATS, "mine", Format(lambda *_: Capture(CSI, "mine", np.arange(3))))
+    with pytest.raises(InputError, match="gave 3 timestamps"):
+        read(files.saved(np.save, CSI), capture_format="mine")
+
+
+def picoscenes(device, csi, pack):
+    return b"".join(files.picoscenes_frame(device, one.shape, pack(one), 9) for one in csi[:3, :1])
+
+
+STRUCTS = [files.intel_struct(one, 9, (0, 1, 2)) for one in binary.INTEL[:2, :1]]
+SEEDS = {
+    **{form.__name__: as_text(form()[:6]).encode() for form in text.TEXT_FORMS},
+    "utf-16": as_text(text.short_rows()[:4]).encode("utf-16"),
+    "twelve bits": text.esp32_log(np.abs(CSI[:3, [0, *range(52)]]) + 1j).encode(),
+    "decibels": b'Sub 0 RXTX 0/0,Sub 1 RXTX 0/0,time\n2.5,-inf,"1,000"\n3,1.5,"1,010"\n',
+    "intel5300": intel_log(binary.INTEL[:3, :1]),
+    "atheros": b"".join(files.atheros_record(one, 9) for one in binary.ATHEROS[:3, :1]),
+    "pcap": files.pcap(binary.datagrams(streams=(0, 1))[:4]),
+    "pcapng": files.pcapng(binary.datagrams(chip=0x6A)[:3]),
+    "feitcsi": b"".join(files.feitcsi_record(one, 9) for one in binary.ATHEROS[:3, :1]),
+    "picoscenes 5300": picoscenes(0x5300, binary.INTEL, files.intel_payload),
+    "picoscenes 9300": picoscenes(0x9300, binary.ATHEROS, files.atheros_payload),
+    "picoscenes ax": picoscenes(0x2000, binary.ATHEROS, files.ax_payload),
+    "npy": files.saved(np.save, CSI[:2]),
+    "npz": files.saved(np.savez_compressed, csi=CSI[:2], time=text.TIMES[:2]),
+    "matlab": files.matlab(csi=CSI[:2, :4], time=text.TIMES[:2]),
+    "csi_trace": files.matlab(csi_trace=files.cells(STRUCTS)),
+    "matlab 7.3": files.matlab73(csi_trace=STRUCTS),
+    "hdf5": files.hdf5("gzip", csi=CSI[:2], time=text.TIMES[:2]),
+}
 TOKENS = st.sampled_from(
-    [b"\n", b",", b";", b"[", b"]", b"nan", b"1e999", b"j", b"-", b"time", b""]
+    [b"\n", b",", b";", b"[", b"]", b'"', b"nan", b"1e999", b"j", b"-", b"time", b"\xff" * 4, b""]
 )
 EDITS = st.lists(
     st.tuples(st.floats(0, 1), st.integers(0, 300), st.binary(max_size=4) | TOKENS), max_size=5
 )
 
 
-@pytest.mark.parametrize("seed", SEEDS, ids=range(len(SEEDS)))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", SEEDS)
 @given(edits=EDITS)
-def test_a_mangled_file_gives_packets_or_a_message(read, seed, edits):
+def test_a_mangled_file_gives_packets_or_a_message(name, edits):
+    seed = SEEDS[name]
     for place, length, replacement in edits:
         at = int(place**2 * len(seed))
         seed = seed[:at] + replacement + seed[at + (length if length % 2 else len(replacement)) :]
     try:
         capture = read(seed, time_axis=0)
     except InputError as error:
-        assert "capture: " in str(error)
+        assert "capture: " in str(error) and edits
     else:
-        assert capture.csi.size and capture.csi.any(1)[0]
-        assert capture.timestamps is None or len(capture.timestamps) == len(capture.csi)
+        assert capture.csi.any(1)[0] and as_formerly_read(capture).csi.size
