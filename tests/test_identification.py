@@ -68,7 +68,7 @@ def test_the_results_state_the_rates_of_a_real_gallery(
 
 @pytest.fixture(scope="module")
 def household(model, tmp_path_factory):
-    return enrolled(model, tmp_path_factory.mktemp("household") / "people", range(19, 24), 8)
+    return enrolled(model, tmp_path_factory.mktemp("household") / "people", range(19, 25), 8)
 
 
 @pytest.fixture

@@ -97,6 +97,16 @@ def test_a_run_gives_its_embeddings_resumes_and_knows_what_it_trained_on(stored,
         job.data.load(job.data.split.train, "testing", gallery.model.trained.seen)
 
 
+def test_a_child_takes_its_parents_channels(stored):
+    write_source(stored / "source", "nexmon")
+    data = options_in(stored, dataset="folder", pattern=PATTERN)
+    options = TrainOptions(init_from=str(stored / "nexmon/run"))
+    steps = prepare_job(
+        stored / "child", data, options, QUICK, Shelf()
+    ).config.pipeline.preprocessing
+    assert (steps.channels, steps.selection) == (4 * 56, "0.1")
+
+
 def test_an_esp32_run_takes_the_other_order_too(stored):
     steps = simid_jax.load(stored / "esp32/run").preprocessing
     own, other = (steps.selected(read(esp32(0, order))) for order in (ZERO_FIRST, CENTRED))

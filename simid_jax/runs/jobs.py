@@ -99,6 +99,9 @@ def _new(
         data = data.under(planned(data.pipeline.preprocessing, plan, overrides["preprocessing"]))
     else:
         usual = shelf.usual_preprocessing(source, plan.input_kind == "complex")
+        if parent and (own := parent.pipeline.preprocessing).selection:  # Its weights expect these.
+            taken = {n: getattr(own, n) for n in ("channels", "selection", "any_receivers")}
+            usual = dataclasses.replace(usual, **taken)
         steps = planned(usual, plan, overrides["preprocessing"])
         data = shelf.data(source, steps, validate=bool(plan.recipe.validate_every))
     recordings, validation = _loaded(shelf, data, evaluation, bool(plan.recipe.validate_every))

@@ -67,7 +67,8 @@ def open_for_run(data: DataOptions | Data, config: RunConfig) -> Data:
         raise InputError("this run has no data set of its own; name one with --dataset")
     else:
         flags, reading = SOURCES.part(data.dataset).kind.flags, config.pipeline.reading
-        kept = {n: getattr(reading, n) for n in ("array_name", "capture_format") if n in flags}
+        settled = ("array_name", "capture_format", "time_unit")
+        kept = {name: getattr(reading, name) for name in settled if name in flags}
         kept["data_dir"] = config.data.data_dir
         data = DataOptions(**kept | data.given())
     source, _ = choose_source(data, config.dataset if is_own else None)

@@ -122,6 +122,7 @@ def _recipe(recipe: dict[str, Any], model: dict[str, Any]) -> dict[str, Any]:
     moved = ("method", "encoder", "scorer")
     return {name: value for name, value in recipe.items() if name not in moved} | {
         "steps_grow_with_data": recipe["name"] == "fast",
+        "recordings_for_steps": 4000,
         "warmup_share": 0.1,
         "decay_factor": 0.8,
         "full_rate": model["full_length"] is not None,

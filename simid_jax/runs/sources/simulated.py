@@ -6,10 +6,10 @@ import numpy as np
 
 from simid_jax.captures import Capture
 from simid_jax.data.table import Table
+from simid_jax.inputs.extents import Extent
 from simid_jax.options import CaptureOptions
 from simid_jax.runs.sources.base import SPLIT_FLAGS
 from simid_jax.runs.sources.prepared import Prepared
-from simid_jax.runs.sources.survey import Extent
 
 
 class Simulated(Prepared):
