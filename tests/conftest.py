@@ -1,6 +1,7 @@
 """Tests run on four CPU devices."""
 
 import dataclasses
+import gc
 import importlib.util
 import json
 import os
@@ -25,6 +26,7 @@ from simid_jax.options import EvaluationOptions, TrainOptions
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", int(os.environ.get("SIMID_TEST_DEVICES", 4)))
 devices.use_compilation_cache()
+gc.set_threshold(50_000, 20, 20)  # As the command does.
 
 settings.register_profile(
     "seeded",

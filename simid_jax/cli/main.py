@@ -1,6 +1,8 @@
 """Finds the command, parses its flags, and prints its answer."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import json
 import sys
@@ -158,4 +160,7 @@ def dispatch(arguments: list[str]) -> None:
 
 def main() -> NoReturn:
     """The `simid` program."""
+    # JAX and its kin make a million lasting objects. Searching them for cycles took a second a run.
+    gc.set_threshold(50_000, 20, 20)
+    atexit.register(gc.freeze)
     run(dispatch)
