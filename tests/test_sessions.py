@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simid_jax import Gallery, runs
-from simid_jax.data import EpisodePool, Split, Table, draw_episode
-from simid_jax.data.session_episodes import CrossSessionPool, keeps_action
+from simid_jax.data import EpisodePool, Split, Table, draw_episode, sessions
+from simid_jax.data.protocols import comparable
+from simid_jax.data.session_episodes import CrossSessionPool, keeps_action, pool_for_test
 from simid_jax.data.sessions import later_sessions_split
 from simid_jax.data.validation import most_folds, validation_split
 from simid_jax.errors import InputError
@@ -22,6 +23,7 @@ from simid_jax.identification import Embedded, Identifier, Space
 from simid_jax.identification.across_sessions import evaluate_sessions
 from simid_jax.models import L2
 from simid_jax.options import EvaluationOptions, TrainOptions
+from simid_jax.report.summary import summary
 
 KEYS = jax.random.split(jax.random.key(0), 3000)
 
@@ -82,6 +84,16 @@ def test_the_action_is_kept_just_where_everyone_has_it_elsewhere(sittings):
         for _, session, action, _ in sittings
     ]
     assert keeps_action(table_of(sittings)).tolist() == expected
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 3, st.integers(1, 2)), min_size=4, max_size=14))
+def test_whatever_is_kept_of_a_sparse_table_can_give_episodes(sittings):
+    table = table_of(sittings)
+    if (kept := comparable(table)).any():
+        assert EpisodePool.of(table[kept], 1).most_shots >= 1
+    for part in filter(None, sessions.Tests.of(table)[:2]):
+        assert pool_for_test(part.table, 1).most_shots >= 1
 
 
 def test_training_draws_a_persons_support_and_queries_from_different_sessions():
@@ -207,8 +219,6 @@ def test_one_long_recording_a_day_is_enough(simid, tmp_path):
 
 
 def test_scenes_stand_in_and_without_either_the_summary_says_so(small_data, tiny_run, simid):
-    from simid_jax.report.summary import summary
-
     assert "same-session score" in summary(plain := runs.evaluate(tiny_run, small_data, QUICK))
     assert "across_sessions" not in plain
     test = small_data.split.test

@@ -143,7 +143,10 @@ def comparable(table: Table) -> np.ndarray:
     counts, probes = np.bincount(cells), np.bincount(cells, is_probe)
     usable = ((probes > 0) & (probes < counts) if is_probe.any() else counts > 1)[cells]
     one_each = np.unique(cells[usable], return_index=True)[1]
-    return usable & (np.bincount(groups[usable][one_each], minlength=groups.max() + 1)[groups] > 1)
+    usable &= np.bincount(groups[usable][one_each], minlength=groups.max() + 1)[groups] > 1
+    if not usable.all():  # What is left may fall into other groups.
+        usable[usable] = comparable(table[usable])
+    return usable
 
 
 def fit_for_episodes(table: Table, side: str) -> np.ndarray:
