@@ -91,7 +91,9 @@ def test_the_action_is_kept_just_where_everyone_has_it_elsewhere(sittings):
 def test_whatever_is_kept_of_a_sparse_table_can_give_episodes(sittings):
     table = table_of(sittings)
     if (kept := comparable(table)).any():
-        assert EpisodePool.of(table[kept], 1).most_shots >= 1
+        rows = np.flatnonzero(kept)
+        for windows in (1, 1 + 5 * (rows % 3 == 0)):
+            assert EpisodePool.of(table[rows.repeat(windows)], 1).most_shots >= 1
     for part in filter(None, sessions.Tests.of(table)[:2]):
         assert pool_for_test(part.table, 1).most_shots >= 1
 

@@ -232,7 +232,9 @@ class Table:
             np.bincount(owner, rank_within(owner, self.session))[owner] > 0
             for owner in (person, cell)
         )
-        return bool(2 * repeats.sum() > returns.sum())
+        # Once for each action of a sitting, so that a table of windows groups as its recordings do.
+        once = np.unique(number(cell, self.session), return_index=True)[1]
+        return bool(2 * repeats[once].sum() > returns[once].sum())
 
     def _everyone_in_several_scenes(self) -> bool:
         first = np.unique(number(self.person, self.scene), return_index=True)[1]
