@@ -180,6 +180,13 @@ def test_damaged_data_is_prepared_again_or_named(own_folder, options, tmp_path, 
         prepared(Folder, tmp_path, **options)
 
 
+@pytest.mark.parametrize("kind, options", [(Xrf55, {}), (Folder, {"pattern": "{person}.npy"})])
+def test_a_missing_source_leaves_no_folder_behind(tmp_path, kind, options):
+    with pytest.raises(InputError, match="absent"):
+        prepared(kind, tmp_path, source=str(tmp_path / "absent"), **options)
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_shard_with_wrong_bytes_is_named(options, tmp_path):
     builder = prepared(Folder, tmp_path, **options)
     with open(shard := shards(builder)[0], "r+b") as file:

@@ -55,6 +55,8 @@ class Builder(tfds.core.ShardBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
     source: str | None = None
     """Where the files are, for builders that share one place in the data directory among sources."""
+    can_download = False
+    """Whether `_download` may fetch a source that is not there yet."""
 
     def __init__(
         self,
@@ -110,6 +112,8 @@ class Builder(tfds.core.ShardBasedBuilder):
         if not mode.overwrite_dataset and self._is_up_to_date():
             snapshots.tidy(self.data_path)
             return
+        if not (self.can_download or self.data_path.parent.exists()):
+            self._source_digest()  # A missing source is refused before any folder is made.
         self.data_path.parent.mkdir(parents=True, exist_ok=True)
         with sole_writer(self.data_path.parent, wait=True):
             self._open()  # Another process may have done the work meanwhile.

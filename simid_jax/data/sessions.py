@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from simid_jax.data.protocols import comparable
-from simid_jax.data.table import ELSEWHERE, GALLERY, PROBE, Split, Table, number, rank_within
+from simid_jax.data.table import ELSEWHERE, GALLERY, PROBE, Split, Table, number, session_ranks
 from simid_jax.errors import InputError
 
 
@@ -70,7 +70,7 @@ def testable(table: Table) -> Bool[np.ndarray, " recordings"]:
 
 def session_folds(table: Table, folds: int) -> Int[np.ndarray, " recordings"]:
     """Divides each person's sessions in order, with the latest in the last fold. -1 for only one."""
-    rank, count = _ranks(table)
+    rank, count = session_ranks(table.person, table.session)
     return np.where(count > 1, ((rank + 1) * folds - 1) // count, -1)
 
 
@@ -88,14 +88,6 @@ def later_sessions_split(table: Table) -> Split:
     """Tests on the last third of each person's sessions. Someone with only one is trained on."""
     if not table.has_sessions:
         raise InputError("--hold_out=sessions needs a {session} label, and a person with several")
-    rank, count = _ranks(table)
+    rank, count = session_ranks(table.person, table.session)
     held = (count > 1) & (rank >= count - np.round(count / 3).clip(1))
     return holding_out(table, held, "held out: each person's later sessions")
-
-
-def _ranks(table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Which of its person's sessions each recording is from, and how many they have."""
-    person = number(table.person)
-    rank, count = rank_within(person, table.session), np.zeros(person.max() + 1, int)
-    np.maximum.at(count, person, rank + 1)
-    return rank, count[person]

@@ -94,6 +94,14 @@ def rank_within(owner: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     return combined - first[owner]
 
 
+def session_ranks(person: np.ndarray, session: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of its person's sessions each recording is from, and how many they have."""
+    person = number(person)
+    rank, count = rank_within(person, session), np.zeros(person.max() + 1, int)
+    np.maximum.at(count, person, rank + 1)
+    return rank, count[person]
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """One entry for each recording in every column. Make one with `Table.of`."""

@@ -25,7 +25,7 @@ def checked_name(person: str) -> str:
     return name
 
 
-def session_number(label: str | None) -> int:
+def session_number(label: str | None = None) -> int:
     """The same for any spelling of a label, and 0 for none."""
     if not (spelled := canonical("" if label is None else label)):
         return 0

@@ -49,27 +49,25 @@ def evaluate_few_shot(
         predictors.append(predictor(static, L2()))
     episode_ways = np.minimum(pool.people_per_group, ways or len(table))
     origins = number(table.origin)
-    session = None if pool.session is None else number(table.session)
-    evidence = (
-        effective_count(_query_probabilities(table), origins, episodes) if session is None else 0
-    )
+
+    def evidence(tally: Tally) -> float:
+        if pool.session is None:
+            return effective_count(_query_probabilities(table), origins, episodes)
+        return sessions_worth(tally.queries, tally.right, number(table.session), origins, episodes)
+
     person, people = number(table.person), table.people
     width = common_width(predictors, shots, episodes, int(episode_ways.max()))
     results = []
     for count in shots:
         tallies = [Tally(person, people) for _ in predictors]
         tally_episodes(predictors, tallies, pool, count, episodes, ways, seed, width=width)
-        if session is not None:
-            evidence = sessions_worth(
-                tallies[0].queries, tallies[0].right, session, origins, episodes
-            )
         results.append(
             summarise(
                 *tallies,
                 shots=count,
                 ways=int(episode_ways.max()),
                 episodes=episodes,
-                evidence=evidence,
+                evidence=evidence(tallies[0]),
                 chance=float(np.mean(1 / episode_ways)),
             )
         )

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from simid_jax.data.table import number, rank_within
+from simid_jax.data.table import number, session_ranks
 from simid_jax.evaluation.intervals import wilson
 from simid_jax.identification.evidence import Evidence
 from simid_jax.identification.identifier import FALSE_ACCEPT_RATE, Identifier
@@ -54,9 +54,9 @@ def separation(
     take = np.arange(len(person)) - np.searchsorted(person, person)
     # Neighbouring takes leave together, since they are more alike than later queries will be.
     turn = np.where(counts[person] > 1, take * _ROUNDS // counts[person], -1)
-    session, sessions = rank_within(person, evidence.session), np.ones(len(counts), int)
-    np.maximum.at(sessions, person, session + 1)
-    turn = np.where(returns := sessions[person] > 1, session * _ROUNDS // sessions[person], turn)
+    session, sessions = session_ranks(person, evidence.session)
+    returns = sessions > 1
+    turn = np.where(returns, session * _ROUNDS // sessions, turn)
     if (turn[~evidence.learned] >= 0).any():  # Those that the model was fitted to are too easy.
         turn[evidence.learned] = -1
     answers, sitting = collections.defaultdict(list), number(person, session)
