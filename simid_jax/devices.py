@@ -92,9 +92,14 @@ def memory_bytes() -> int | None:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
 
 
+def platform() -> str:
+    """`cpu`, `gpu` or `tpu`. Every choice that depends on the kind of device asks here."""
+    return jax.default_backend()
+
+
 def on_cpu() -> bool:
     """Whether there is no accelerator."""
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def compiler_options() -> dict[str, Any]:
@@ -119,6 +124,11 @@ def from_every_process(value: Any) -> list[Any]:
     content = pickle.dumps(value)
     padded = np.frombuffer(content.ljust(largest(len(content))[0], b"\0"), np.uint8)
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+def from_lead(tree: Any) -> Any:
+    """Process 0's arrays, on every process. The others pass arrays of the same shapes."""
+    return tree if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(tree)
 
 
 def largest(*values: int) -> list[int]:

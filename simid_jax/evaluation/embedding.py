@@ -68,7 +68,7 @@ class Embedder:
 
     def __init__(self, encoder: Callable[[Array], Array], precision: str = "float32") -> None:
         if is_module := isinstance(encoder, nnx.Module):
-            tree: object = Snapshot.of(for_evaluation(encoder, precision, jax.default_backend()))
+            tree: object = Snapshot.of(for_evaluation(encoder, precision, devices.platform()))
         else:
             tree = jax.tree_util.Partial(encoder)
         # Flattened once: walking a module costs more than embedding one recording.

@@ -10,6 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
+from simid_jax import devices
 from simid_jax.data.episodes import Episode, EpisodePool
 from simid_jax.evaluation.embedding import for_evaluation
 from simid_jax.methods.base import Method
@@ -75,7 +76,7 @@ def gathering(scorer: Scorer, embeddings: np.ndarray, pool: EpisodePool) -> Pred
 
 def in_training_mode(model: Method, signals: np.ndarray, pool: EpisodePool) -> Predictor:
     """Embeds each episode afresh as one batch, with that batch's own statistics."""
-    view = for_evaluation(model, platform=jax.default_backend())
+    view = for_evaluation(model, platform=devices.platform())
     view.set_attributes(use_running_average=False, raise_if_not_found=False)  # Dropout stays off.
     return Predictor(
         Partial(_embed_afresh, Snapshot.of(view), np.asarray(signals), pool), 16 * signals[0].size

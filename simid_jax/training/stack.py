@@ -45,7 +45,7 @@ class Stack:
         on_each_device: int | None = None,
     ) -> None:
         self.recipe, self.steps_done = recipe, 0
-        self.step = Step(model, recipe, table, None, jax.default_backend())
+        self.step = Step(model, recipe, table, None, devices.platform())
         self._data, self._loops = devices.replicate(signals[:]), may_loop(model)
         self._program = self.program(self.step, self._loops)
         most = on_each_device or self._most_on_a_device(runs, signals.nbytes)

@@ -81,7 +81,7 @@ class Trainer:
         memory = devices.memory_bytes()
         self.placement = placement or choose_placement(signals.nbytes, memory, jax.device_count())
         self.recipe, self.steps_done = recipe, 0
-        self.step = Step(model, recipe, table, devices.mesh(), jax.default_backend())
+        self.step = Step(model, recipe, table, devices.mesh(), devices.platform())
         self._loops = may_loop(model)
         self.start([self.step.state_of(model)], [recipe], 0)
 
