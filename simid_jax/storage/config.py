@@ -12,7 +12,7 @@ from simid_jax.methods import ModelConfig, Recipe
 from simid_jax.options import CaptureOptions, DataOptions
 from simid_jax.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PLAIN = ("dataset", "data_digest", "simulated", "split", "trained_people", "versions")
 
 

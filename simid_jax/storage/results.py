@@ -19,6 +19,8 @@ class Scores(TypedDict):
     sessions: NotRequired[Sessions]
     retrieval: NotRequired[RetrievalResult]
     open_set: NotRequired[OpenSet]
+    embeddings_digest: NotRequired[str]
+    """A hash of the test's embeddings, by which equal models are known."""
 
 
 class Results(Scores):

@@ -18,7 +18,7 @@ from simid_jax.files import (
     write_json,
 )
 from simid_jax.leases import sole_writer
-from simid_jax.storage import format1
+from simid_jax.storage import format1, format2
 from simid_jax.storage.config import FORMAT_VERSION, RunConfig
 from simid_jax.storage.trained import Trained
 
@@ -69,7 +69,8 @@ class RunFolder:
         version = stored.get("format_version") if isinstance(stored, dict) else None
         check_format(path, version, FORMAT_VERSION)
         with _as_damage(path):
-            return format1.config(stored) if version == 1 else stored
+            stored = format1.config(stored) if version == 1 else stored
+            return format2.config(stored) if version in (1, 2) else stored
 
     def read_config(self) -> RunConfig:
         """The run's config, whatever format it is stored in."""

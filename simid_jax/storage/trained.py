@@ -12,6 +12,7 @@ from jaxtyping import UInt64
 from simid_jax import settings
 from simid_jax.identification import Calibration
 from simid_jax.inputs import Preprocessing
+from simid_jax.storage import format2
 from simid_jax.storage.config import RunConfig
 
 Tensors = dict[str, np.ndarray]
@@ -62,7 +63,7 @@ class Trained:
     def from_tensors(cls, tensors: Tensors) -> Self:
         """The inverse of `to_tensors`."""
         windows = {
-            Preprocessing(**json.loads(text)): known
+            Preprocessing(**format2.section("preprocessing", json.loads(text))): known
             for text, known in section(tensors, "seen/format1/").items()
         }
         calibration = section(tensors, "strangers/")
@@ -86,7 +87,8 @@ def section(tensors: Tensors, prefix: str) -> Tensors:
 
 def identity_of(config: RunConfig, weights: Tensors) -> str:
     """For a new model's `Trained.identity`."""
-    return digest_of_weights(json.dumps(config.embedding_json(), sort_keys=True), weights)
+    heading = json.dumps(format2.as_it_was(config.embedding_json()), sort_keys=True)
+    return digest_of_weights(heading, weights)
 
 
 def digest_of_weights(heading: str, weights: Tensors) -> str:
