@@ -22,7 +22,7 @@ _PARTS_OF_AN_ONLY_SESSION = 3
 @functools.partial(
     jax.tree_util.register_dataclass,
     data_fields=["rows", "person", "first", "support_count", "query_count", "session"],
-    meta_fields=["disjoint", "held_back"],
+    meta_fields=["disjoint", "held_back", "fewest_support"],
 )
 @dataclasses.dataclass(frozen=True)
 class EpisodePool:
@@ -45,6 +45,8 @@ class EpisodePool:
     """Where it is given, it rises within each person's, and no session gives support and queries."""
     held_back: int = 0
     """How many of the smallest count cannot be support, for the sake of the queries."""
+    fewest_support: int | None = None
+    """That smallest count, which is known under `jit` too."""
 
     @classmethod
     def of(cls, table: Table, shots: int, ways: int | None = None, queries_each: int = 1) -> Self:
@@ -91,6 +93,7 @@ class EpisodePool:
             disjoint=disjoint,
             session=by_group(session[order], groups[order]) if is_dated else None,
             held_back=int(support.min() - left.min()) if is_dated else int(not disjoint),
+            fewest_support=int(support.min()),
         )
 
     @property
@@ -229,7 +232,6 @@ def draw_support(
     return support, draws
 
 
-@functools.partial(jax.jit, static_argnames=["shots", "queries", "ways", "distinct_queries"])
 def draw_episode(
     key: PRNGKeyArray,
     pool: EpisodePool,
@@ -249,7 +251,34 @@ def draw_episode(
 
     `used_shots` may be traced. It gives the episode of that many shots, with its support padded to
     `shots` columns by repeating the first.
+
+    It refuses more shots, or more distinct queries, than the pool can supply.
     """
+    held_back = pool.held_back if queries else 0
+    if pool.fewest_support is not None and shots > (most := pool.fewest_support - held_back):
+        raise InputError(f"{shots} shots are more than the {most} that this pool can supply")
+    # Counts that are traced cannot be read.
+    is_known = not any(isinstance(one, jax.core.Tracer) for one in (pool.query_count, used_shots))
+    if distinct_queries and pool.session is None and is_known:
+        taken = shots if used_shots is None else int(used_shots)
+        if queries > (most := pool.most_queries(taken, ways)):
+            raise InputError(
+                f"{queries} distinct queries are more than the {most} that this pool can supply "
+                f"beside {taken} shots"
+            )
+    return _draw_episode(key, pool, shots, queries, ways, distinct_queries, used_shots)
+
+
+@functools.partial(jax.jit, static_argnames=["shots", "queries", "ways", "distinct_queries"])
+def _draw_episode(
+    key: PRNGKeyArray,
+    pool: EpisodePool,
+    shots: int,
+    queries: int,
+    ways: int | None,
+    distinct_queries: bool,
+    used_shots: Array | None,
+) -> Episode:
     groups, people = pool.person.shape
     ways = min(ways or people, people)
     uniform = uniforms(key, 1 + 2 * queries + ways * shots)

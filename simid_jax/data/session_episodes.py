@@ -51,7 +51,7 @@ def query_weights(table: Table) -> Float[np.ndarray, " recordings"]:
         *("rows", "person", "first", "support_count", "query_count", "session"),
         *("queries", "cumulative"),
     ],
-    meta_fields=["disjoint", "held_back"],
+    meta_fields=["disjoint", "held_back", "fewest_support"],
 )
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CrossSessionPool(EpisodePool):
@@ -109,7 +109,10 @@ class CrossSessionPool(EpisodePool):
             "queries": np.stack([query_group, person[asked], position[place]], dtype=np.int32),
             "cumulative": query_weights(table)[asked].cumsum().astype(np.float32),
         }
-        return cls(**arrays, disjoint=True, held_back=int(counts.min() - left.min()))
+        fewest = int(counts.min())
+        return cls(
+            **arrays, disjoint=True, held_back=fewest - int(left.min()), fewest_support=fewest
+        )
 
     def test_episode(
         self, key: PRNGKeyArray, shots: int, ways: int | None, used_shots: Array | None = None
