@@ -111,6 +111,11 @@ class DataOptions(CaptureOptions):
         "Test on a part of the training side instead, as in 2/3 for the second of three."
     )
     test_sessions: tuple[str, ...] | None = option("Sessions to hold out of training and test on.")
+    session_order: str | None = option(
+        "How the dates that name sessions are written, where they leave it open. `names` orders "
+        "sessions by name.",
+        choices=("year_first", "month_first", "day_first", "names"),
+    )
 
 
 @dataclasses.dataclass(frozen=True)

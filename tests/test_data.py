@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from simid_jax import InputError
 from simid_jax.data import EpisodePool, Table, draw_episode, protocols
+from simid_jax.data.table import canonical
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
 
@@ -169,9 +170,39 @@ def test_wi_per81_protocols(protocol, train, probes, gallery):
 
 def test_labels_are_one_only_where_they_mean_the_same():
     jose = [unicodedata.normalize(form, "José") for form in ("NFC", "NFD")]
-    table = Table.of(["1.05", "1.5", "01.5", *jose, "JOSÉ", "p07", "P7"])
+    table = Table.of(list(map(canonical, ["1.05", "1.5", "01.5", *jose, "JOSÉ", "p07", "P7"])))
     assert set(table.people) == {"1.05", "1.5", "josé", "p7"}
     assert np.unique(table.person, return_counts=True)[1].tolist() == [1, 2, 3, 2]
+
+
+@pytest.mark.parametrize("labels", [["a", "A"], ["n01", "n1"]])
+def test_a_callers_labels_are_never_merged(labels):
+    with pytest.raises(InputError, match=r"person labels .* would be taken for one"):
+        Table.of(labels)
+    with pytest.raises(InputError, match="session labels"):
+        Table.of([1, 2], session=labels)
+
+
+@pytest.mark.parametrize(
+    ("columns", "most"),
+    [({}, 3), ({"role": ["gallery", "probe"] * 6}, 2), ({"session": [1, 2] * 6}, 2)],
+)
+def test_an_episode_is_refused_beyond_what_its_pool_holds(columns, most):
+    pool = EpisodePool.of(Table.of(np.arange(3).repeat(4), **columns), shots=1)
+
+    def draw(pool, shots):
+        return draw_episode(jax.random.key(0), pool, shots).rows(pool)
+
+    assert len(set(draw(pool, most).tolist())) == 3 * most + 1
+    for program in (draw, jax.jit(draw, static_argnums=1)):
+        with pytest.raises(InputError, match=f"{most + 1} shots are more than the {most}"):
+            program(pool, most + 1)
+
+
+def test_more_distinct_queries_than_recordings_are_refused():
+    pool = EpisodePool.of(Table.of(np.arange(3).repeat(4)), shots=1)
+    with pytest.raises(InputError, match="7 distinct queries are more than the 6"):
+        draw_episode(jax.random.key(0), pool, 2, 7, distinct_queries=True)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +223,7 @@ def test_labels_are_one_only_where_they_mean_the_same():
     ],
 )
 def test_a_column_matches_a_label_in_any_spelling(is_four):
-    mask = is_four(Table.of(range(4), action=["04", "4", "40", "None"]).action)
+    mask = is_four(Table.of(range(4), action=["04", "04", "40", "None"]).action)
     assert type(mask) is np.ndarray and mask.tolist() == [True, True, False, False]
 
 

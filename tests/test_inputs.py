@@ -14,7 +14,9 @@ from conftest import EXAMPLES, QUICK, TINY, TINY_FLAGS, answer_of, recorded, sav
 
 import simid_jax
 from simid_jax import Gallery, runs
-from simid_jax.options import CaptureOptions, DataOptions
+from simid_jax.options import CaptureOptions, DataOptions, TrainOptions
+from simid_jax.runs.jobs import prepare_job
+from simid_jax.runs.shelf import Shelf
 
 PATTERN = "{person}/{take}.npz"
 
@@ -228,3 +230,18 @@ def test_a_run_names_the_import_that_it_needs_and_does_not_make_it(simid, tiny_r
     assert not Path("imported").exists()
     assert simid("embed", "--imports=their_net", *flags).returncode == 0
     del sys.modules["their_net"]
+
+
+def test_complex_packets_are_never_mixed(simid):
+    """Each packet has a random phase, so any filter, mean or interpolation would shrink it."""
+    random = np.random.default_rng(0)
+    for person, take in np.ndindex(2, 3):
+        times = np.cumsum(random.uniform(0.002, 0.008, 100))
+        csi = random.uniform(0.99, 1.01, (100, 16)) * np.exp(2j * np.pi * random.random((100, 1)))
+        Path(f"complex/{person}").mkdir(parents=True, exist_ok=True)
+        np.savez(f"complex/{person}/{take}.npz", csi=csi, timestamps=times)
+    data = DataOptions(dataset="folder", source="complex", pattern=PATTERN)
+    options = TrainOptions(encoder="packet_mlp", set=["preprocessing.unit_gain=false"])
+    job = prepare_job("run", data, options, QUICK, Shelf())
+    amplitudes = job.data.pipeline.preprocessing.amplitudes(job.recordings.signals)
+    np.testing.assert_allclose(amplitudes, 1, atol=0.011)

@@ -1,11 +1,13 @@
 """Tests within a session and across sessions, and splits that keep whole sessions for them."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
 
+from simid_jax.data.dates import in_time_order
 from simid_jax.data.protocols import comparable
 from simid_jax.data.table import ELSEWHERE, GALLERY, PROBE, Split, Table, number, session_ranks
 from simid_jax.errors import InputError
@@ -68,9 +70,11 @@ def testable(table: Table) -> Bool[np.ndarray, " recordings"]:
     return used
 
 
-def session_folds(table: Table, folds: int) -> Int[np.ndarray, " recordings"]:
+def session_folds(
+    table: Table, folds: int, order: Sequence[str] = ()
+) -> Int[np.ndarray, " recordings"]:
     """Divides each person's sessions in order, with the latest in the last fold. -1 for only one."""
-    rank, count = session_ranks(table.person, table.session)
+    rank, count = session_ranks(table.person, table.session, order)
     return np.where(count > 1, ((rank + 1) * folds - 1) // count, -1)
 
 
@@ -84,10 +88,12 @@ def later_ones_can_be_tested(table: Table) -> bool:
     return _across(table) is not None
 
 
-def later_sessions_split(table: Table) -> Split:
+def later_sessions_split(table: Table, session_order: str | None = None) -> Split:
     """Tests on the last third of each person's sessions. Someone with only one is trained on."""
     if not table.has_sessions:
         raise InputError("--hold_out=sessions needs a {session} label, and a person with several")
-    rank, count = session_ranks(table.person, table.session)
+    order = in_time_order(table.session, session_order)
+    rank, count = session_ranks(table.person, table.session, order)
     held = (count > 1) & (rank >= count - np.round(count / 3).clip(1))
-    return holding_out(table, held, "held out: each person's later sessions")
+    split = holding_out(table, held, "held out: each person's later sessions")
+    return dataclasses.replace(split, sessions=order)

@@ -67,6 +67,16 @@ def _spelled(labels: Any) -> np.ndarray:
     return np.asarray(Labels.of(list(labels) if isinstance(labels, Set) else labels))
 
 
+def _check_spellings(column: str, labels: Any) -> None:
+    spellings: dict[str, str] = {}
+    for label in np.unique(np.asarray(labels, str)).tolist():
+        if (other := spellings.setdefault(canonical(label), label)) != label:
+            raise InputError(
+                f"the {column} labels {other!r} and {label!r} would be taken for one, since case, "
+                "spacing and leading zeros are ignored; spell them alike, or rename one"
+            )
+
+
 def natural_order(labels: Iterable[str]) -> list[str]:
     """The distinct labels, with 2 before 10."""
     return sorted(
@@ -94,9 +104,17 @@ def rank_within(owner: np.ndarray, *columns: np.ndarray) -> np.ndarray:
     return combined - first[owner]
 
 
-def session_ranks(person: np.ndarray, session: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which of its person's sessions each recording is from, and how many they have."""
+def session_ranks(
+    person: np.ndarray, session: np.ndarray, order: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which of its person's sessions each recording is from, and how many they have.
+
+    `order` lists the sessions, earliest first. Without it, they go by name.
+    """
     person = number(person)
+    if order:
+        place = {name: index for index, name in enumerate(order)}
+        session = np.array([place[name] for name in session.tolist()])
     rank, count = rank_within(person, session), np.zeros(person.max() + 1, int)
     np.maximum.at(count, person, rank + 1)
     return rank, count[person]
@@ -131,7 +149,10 @@ class Table:
 
     @classmethod
     def of(cls, person: Sequence[Any] | np.ndarray, **columns: Sequence[Any] | np.ndarray) -> Self:
-        """A table from `person` and any of the other columns."""
+        """A table from `person` and any of the other columns.
+
+        Labels compare in their `canonical` spelling, so it refuses two that differ only in that.
+        """
         count = len(person)
         for name, column in columns.items():
             if len(column) != count:
@@ -141,6 +162,8 @@ class Table:
         known = [field.name for field in dataclasses.fields(cls) if field.name != "row"]
         for name in columns.keys() - known:
             raise InputError(f"{name} is not one of a table's columns: {', '.join(known)}")
+        for name in ("person", "action", "scene", "session"):
+            _check_spellings(name, columns.get(name, []))
         labels: dict[str, np.ndarray] = {
             name: Labels.of(columns.get(name, [""] * count)) for name in _LABEL_COLUMNS
         }
@@ -215,6 +238,11 @@ class Table:
             columns.append(self.scene)
         return number(*columns, self.turn)
 
+    def captures(self) -> np.ndarray:
+        """A number for each file or capture. Its windows, and the parts that it is cut into, share it."""
+        _, first, same_signal = np.unique(self.row, return_index=True, return_inverse=True)
+        return number(self.origin[first])[same_signal]
+
     def cells(self) -> np.ndarray:
         """A number for each person within each group."""
         return number(self.groups(), self.person)
@@ -263,3 +291,5 @@ class Split:
     """From other sessions or scenes than the test's: further support for the test across those."""
     left_out: Sequence[tuple[str, str, str]] = ()
     """The file, the person and the reason, for each recording that is on no side for a fault."""
+    sessions: Sequence[str] = ()
+    """All of them, earliest first. Empty where they go by name."""

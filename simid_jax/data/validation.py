@@ -49,7 +49,8 @@ def validation_split(split: Split, fold: int, folds: int) -> Split:
         raise InputError(f"the training side's {what} make {most} folds at most, not {folds}")
     if _holds_out_sessions(split):
         description = f"validation: part {fold} of {folds} of each person's training sessions"
-        return holding_out(train, session_folds(train, folds) == fold - 1, description)
+        held = session_folds(train, folds, split.sessions) == fold - 1
+        return holding_out(train, held, description)
     if not columns:
         train = train.without_roles()
         held = _take_folds(train, folds) == fold - 1

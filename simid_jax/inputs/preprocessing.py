@@ -22,11 +22,19 @@ from simid_jax.signal.lowpass import (
     lowpass,
 )
 from simid_jax.signal.outliers import remove_outliers
-from simid_jax.signal.windows import LONGEST_GAP_SECONDS, elapsed, packet_rate, resample, stretches
+from simid_jax.signal.windows import (
+    LONGEST_GAP_SECONDS,
+    elapsed,
+    packet_rate,
+    resample,
+    resample_whole_packets,
+    stretches,
+)
 
 SHORTEST_RECORDING = 2 * PAD_SAMPLES
 MOST_RESAMPLED_VALUES = 2**28
 _FEWEST_SAMPLES = 4
+_FASTEST_COMPLEX_HZ = 100.0  # Nothing decimates complex CSI, so this bounds a window's size.
 
 
 class TooShort(InputError):
@@ -90,6 +98,8 @@ class Preprocessing:
     """The channels by label, as `simid inspect` writes them. None takes them by position."""
     any_receivers: bool = False
     """A capture's commonest receive antennas stand in for those of the selection."""
+    whole_packets: bool = False
+    """Resampling takes the nearest packet, and neither averages nor interpolates."""
 
     def __post_init__(self) -> None:
         is_list = self.selection and self.selection != AS_FORMERLY_READ
@@ -121,6 +131,15 @@ class Preprocessing:
             length = int((self.length - 1) * new.sample_rate / self.sample_rate) + 1
             new = dataclasses.replace(new, length=length)
         return new if "step" in changes else new._with_usual_step()
+
+    def for_complex_csi(self) -> Self:
+        """With no step that mixes packets. Each has a random phase, so they would cancel."""
+        if not self.sample_rate:
+            return dataclasses.replace(self, keep_phase=True)
+        steps = dataclasses.replace(
+            self, keep_phase=True, whole_packets=True, cutoff_hz=None, step=1
+        )
+        return steps.changed({"sample_rate": min(self.sample_rate, _FASTEST_COMPLEX_HZ)})
 
     def _with_usual_step(self) -> Self:
         if not (self.sample_rate and self.cutoff_hz):
@@ -162,9 +181,15 @@ class Preprocessing:
             limit = f"{MOST_RESAMPLED_VALUES:,} values"
             raise InputError(f"{capture.name} at {rate:g} Hz passes {limit}")
         return [
-            Stretch(round(seconds[part.start] * rate), resample(samples[part], times[part], rate))
+            Stretch(
+                round(seconds[part.start] * rate), self.resampled(samples[part], times[part], rate)
+            )
             for part in unbroken
         ]
+
+    def resampled(self, values: np.ndarray, times: np.ndarray, rate: float) -> np.ndarray:
+        """Packets at any times as samples at an even rate."""
+        return (resample_whole_packets if self.whole_packets else resample)(values, times, rate)
 
     def smooth(self, windows: np.ndarray) -> np.ndarray:
         """The filter and the decimation, along the last axis but one."""

@@ -35,6 +35,8 @@ def with_overrides(options: DataOptions, overrides: settings.Overrides) -> DataO
 def planned(usual: Preprocessing, plan: Plan, changes: Mapping[str, Any]) -> Preprocessing:
     """A source's usual preprocessing, as the encoder, the recipe and then the user want it."""
     keep_phase = plan.input_kind == "complex"
+    if keep_phase and not usual.keep_phase:
+        usual = usual.for_complex_csi()
     chosen = dataclasses.replace(usual, keep_phase=keep_phase, unit_gain=plan.recipe.unit_gain)
     if (chosen := chosen.changed(changes)).keep_phase != keep_phase:
         raise InputError(

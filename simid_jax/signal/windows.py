@@ -49,6 +49,21 @@ def packet_rate(timestamps: Float[np.ndarray, " packets"]) -> float | None:
     return float((len(times) - 1) / (times[-1] - times[0])) if times[-1] > times[0] else None
 
 
+def nearest(times: Float[np.ndarray, " packets"], wanted: Float[np.ndarray, " time"]) -> np.ndarray:
+    """The index of the packet that is nearest to each wanted time."""
+    return np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
+
+
+def resample_whole_packets(
+    signal: Float[np.ndarray, "packets channels"],
+    timestamps: Float[np.ndarray, " packets"],
+    sample_rate: float,
+) -> Float[np.ndarray, "time channels"]:
+    """Samples at an even rate, each of which is the nearest packet."""
+    position = (timestamps - timestamps[0]) * sample_rate
+    return signal[nearest(position, np.arange(position[-1].round() + 1))]
+
+
 def resample(
     signal: Float[np.ndarray, "packets channels"],
     timestamps: Float[np.ndarray, " packets"],

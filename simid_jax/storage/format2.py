@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-ADDED: dict[str, dict[str, Any]] = {}
+ADDED: dict[str, dict[str, Any]] = {
+    "preprocessing": {"whole_packets": False},
+}
 """The settings that format 3 added, with the values under which older runs work as they did.
 
 A key is a section of `config.json`, or a part such as `encoder:two_stream`. The values must never
@@ -13,7 +15,10 @@ follow a change of the defaults.
 
 def config(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The content of `config.json`."""
-    return {name: section(name, content) for name, content in stored.items()}
+    migrated = {name: section(name, content) for name, content in stored.items()}
+    if "dataset" in stored["data"]:  # Its split did not read sessions' names as dates.
+        migrated["data"] = {"session_order": "names"} | migrated["data"]
+    return migrated
 
 
 def section(name: str, content: Any) -> Any:

@@ -26,6 +26,7 @@ SOURCES = Registry(
     positional=1,
 )
 _DEFAULT = "simulated"
+_FLAGS_OF_EVERY_SOURCE = ("dataset", "data_dir", "validation_fold", "session_order")
 
 
 def choose_source(
@@ -38,7 +39,7 @@ def choose_source(
     changes = dict(changes or {})
     part = SOURCES.part(changes.pop("name", None) or options.dataset or _DEFAULT)
     part, given = part.override(changes, "dataset"), options.given()
-    for flag in sorted(given.keys() - {*part.kind.flags, "dataset", "data_dir", "validation_fold"}):
+    for flag in sorted(given.keys() - {*part.kind.flags, *_FLAGS_OF_EVERY_SOURCE}):
         raise InputError(f"--{flag} does not apply to --dataset={part.name}")
     if protocols := part.kind.protocols:
         given["protocol"] = one_of("--protocol", options.protocol or protocols[0], protocols)

@@ -9,7 +9,7 @@ import numpy as np
 
 from simid_jax.captures import Capture
 from simid_jax.data.omissions import Omission
-from simid_jax.data.table import Table
+from simid_jax.data.table import Table, canonical
 from simid_jax.inputs import Preprocessing
 from simid_jax.inputs.channels import AS_FORMERLY_READ
 from simid_jax.inputs.extents import Extent
@@ -66,7 +66,7 @@ class Folder(Prepared):
 
 def _table(entries: list[Any]) -> Table:
     def column(name: str) -> list[str]:
-        return [getattr(entry, name) for entry in entries]
+        return [canonical(getattr(entry, name)) for entry in entries]
 
     labels = {name: column(name) for name in ("action", "scene", "session", "take")}
-    return Table.of(column("person"), origin=column("file"), **labels)
+    return Table.of(column("person"), origin=[entry.file for entry in entries], **labels)
