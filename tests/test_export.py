@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,10 +12,12 @@ import numpy as np
 import onnxruntime
 import pytest
 import safetensors
-from conftest import answer_of, recorded
+from conftest import QUICK, answer_of, recorded
 from flax import nnx
 
-from simid_jax import InputError
+import simid_jax
+from simid_jax import InputError, runs
+from simid_jax.cli import using
 from simid_jax.deploy import export
 from simid_jax.deploy.model import TrainedModel
 from simid_jax.inputs import Pipeline
@@ -52,7 +55,9 @@ for name in ('windows', 'raw'):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:jax2onnx")
-def test_onnx_holds_the_filter_and_leaves_jax_as_it_was(simid, whole_run, whole_model):
+def test_the_default_model_in_onnx_holds_the_filter_and_leaves_jax_as_it_was(
+    simid, whole_run, whole_model
+):
     def functions():
         return [dict(vars(owner)) for owner in (jax.lax, jax.nn, jax.numpy, nnx.Linear, nnx.Conv)]
 
@@ -70,8 +75,39 @@ def test_onnx_holds_the_filter_and_leaves_jax_as_it_was(simid, whole_run, whole_
         assert [name for name in then if now[name] is not then[name]] == []
 
 
+def test_the_default_model_scores_again_as_it_did_after_training(small_run, small_data, tmp_path):
+    """With the test above, this also runs on a later Python: see .ci/check-python-3.12."""
+    workdir = shutil.copytree(small_run, tmp_path / "run")
+    trained = json.loads((workdir / "results.json").read_text())
+    assert runs.evaluate(workdir, small_data, QUICK)["few_shot"] == trained["few_shot"]
+
+
+def with_preprocessing(model, **changes):
+    pipeline = Pipeline(dataclasses.replace(model.preprocessing, **changes))
+    return TrainedModel(dataclasses.replace(model.config, pipeline=pipeline), model.trained)
+
+
+@pytest.mark.parametrize("changes", [{}, {"cutoff_hz": None, "outliers": "iqr"}])
+@pytest.mark.parametrize("kind", ["stablehlo", "onnx"])
+def test_a_graph_must_be_told_its_input_where_the_shape_does_not_tell(
+    simid, monkeypatch, tiny_run, changes, kind
+):
+    undecimated = with_preprocessing(simid_jax.load(tiny_run), step=1, **changes)
+    with pytest.raises(InputError, match="say which it takes"):
+        export.WRITERS[kind](undecimated)
+    monkeypatch.setattr(using, "open_model", lambda _: undecimated)
+    command = "export", "--workdir=run", f"--format={kind}", "--out=graph", "--json"
+    assert "--input=raw" in simid(*command).stderr and not Path("graph").exists()
+    assert answer_of(simid(*command, "--input=preprocessed"))["input_shape"] == [64, 90]
+
+
+def test_a_graph_need_not_be_told_where_the_kinds_are_alike_or_differ_in_shape(tiny_run):
+    tiny = simid_jax.load(tiny_run)
+    for changes, length in (({"step": 2}, 33), ({"step": 1, "cutoff_hz": None}, 64)):
+        graph = export.to_stablehlo(with_preprocessing(tiny, **changes))
+        assert jax.export.deserialize(bytearray(graph)).in_avals[0].shape[1] == length
+
+
 def test_a_rule_that_reads_whole_captures_is_not_put_in_a_graph(model):
-    pipeline = Pipeline(dataclasses.replace(model.preprocessing, outliers="iqr"))
-    other = TrainedModel(dataclasses.replace(model.config, pipeline=pipeline), model.trained)
     with pytest.raises(InputError, match="iqr outlier rule"):
-        export.to_stablehlo(other, raw=True)
+        export.to_stablehlo(with_preprocessing(model, outliers="iqr"), raw=True)

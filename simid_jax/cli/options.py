@@ -142,8 +142,8 @@ class Format(Options):
     """What `export` writes."""
 
     format: str | None = option("What to write.", choices=("stablehlo", "onnx", "safetensors"))
-    input: str = option(
-        "The windows that a graph takes. With raw, it does the filter and the decimation itself.",
-        "preprocessed",
+    input: str | None = option(
+        "The windows that a graph takes. With raw, it does the filter and the decimation itself. "
+        "Required where both kinds have one shape; otherwise the default is preprocessed.",
         choices=("preprocessed", "raw"),
     )

@@ -54,11 +54,12 @@ def import_checkpoint(flags: Flags, files: list[str]) -> Answer:
 def export(flags: Flags, files: list[str]) -> Answer:
     """`simid export`."""
     options, out = flags(own.Format), _out(flags, files)
-    kind, raw = required("format", options.format), options.input == "raw"
+    kind = required("format", options.format)
+    raw = options.input == "raw" if options.input else None
     model = open_model(flags)
     write_atomically(out, exporting.WRITERS[kind](model, raw))
-    shape = exporting.input_shape(model, raw)
-    text = f"Wrote {out}, for {options.input} windows of {shape}."
+    shape, takes = exporting.input_shape(model, bool(raw)), options.input or "preprocessed"
+    text = f"Wrote {out}, for {takes} windows of {shape}."
     if not raw and model.preprocessing.cutoff_hz:
-        text += " Unfiltered ones give wrong embeddings; --input=raw puts the filter in the graph."
-    return Answer({"out": out, "format": kind, "input": options.input, "input_shape": shape}, text)
+        text += " They must be filtered first; --input=raw puts the filter in the graph."
+    return Answer({"out": out, "format": kind, "input": takes, "input_shape": shape}, text)
