@@ -1,7 +1,7 @@
 """`gs://` paths. Every request goes through one client, which repeats those that fail in passing.
 
-Importing this makes `epath.Path` give a `BucketPath` for `gs://`, so that TFDS and JAX's compilation
-cache use that client too. Nothing is cached: every host sees a write once it has finished.
+Only a `BucketPath` uses that client, so `epath.Path("gs://...")` stays as other libraries expect it.
+Nothing is cached: every host sees a write once it has finished.
 """
 
 import contextlib
@@ -11,7 +11,8 @@ import functools
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import IO, Any
 
 from etils import epath
@@ -25,6 +26,9 @@ write_guards: dict[str, Callable[[], None]] = {}
 
 _RETRY_SECONDS = 300
 _READ_AHEAD_BYTES = 2**21
+# Each request has 60 s. The client's own chunks of 100 MiB would never arrive over a slow link.
+_UPLOAD_CHUNK_BYTES = 2**23
+_OWN_SCHEME = "simid-gs://"
 
 
 @functools.cache
@@ -42,10 +46,14 @@ def blob_at(path: epath.PathLike) -> Any:
 
 
 @contextlib.contextmanager
-def request(path: epath.PathLike) -> Iterator[Any]:
-    """Gives the policy for retries, and turns the client's errors into ones that name `path`."""
+def request(path: epath.PathLike, guards: Sequence[Callable[[], None]] = ()) -> Iterator[Any]:
+    """Gives the policy for retries, and turns the client's errors into ones that name `path`.
+
+    After each failure, the `guards` may end the retries by raising.
+    """
     try:
         from google.api_core.exceptions import GoogleAPIError
+        from google.api_core.retry import Retry
         from google.auth.exceptions import GoogleAuthError
         from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
         from google.cloud.storage.retry import DEFAULT_RETRY
@@ -54,7 +62,13 @@ def request(path: epath.PathLike) -> Iterator[Any]:
         raise BucketError(f"{path} needs `pip install 'simid-jax[gcs]'`") from error
     failures = GoogleAPIError, GoogleAuthError, DataCorruption, InvalidResponse, RequestException
     try:
-        yield DEFAULT_RETRY.with_delay(initial=0.1, maximum=10).with_timeout(_RETRY_SECONDS)
+        yield Retry(
+            DEFAULT_RETRY._predicate,  # Which errors pass has no public name.
+            initial=0.1,
+            maximum=5,
+            timeout=_RETRY_SECONDS,
+            on_error=lambda _: _ask(guards),
+        )
     except failures as error:
         status: Any = getattr(error, "code", None)
         if code := {403: errno.EACCES, 404: errno.ENOENT, 412: errno.EEXIST}.get(status):
@@ -69,10 +83,13 @@ def stamps_under(folder: epath.PathLike) -> dict[str, tuple[int, int]]:
 
 def upload(source: IO[bytes], path: epath.PathLike) -> None:
     """Replaces an object. It appears only once it is whole."""
-    _check_guards(path)
-    with request(path) as retry:
-        size = source.seek(0, os.SEEK_END)
-        blob_at(path).upload_from_file(source, rewind=True, size=size, retry=retry)
+    size = source.seek(0, os.SEEK_END)
+
+    def send(blob: Any, **terms: Any) -> None:
+        blob.chunk_size = _UPLOAD_CHUNK_BYTES
+        blob.upload_from_file(source, rewind=True, size=size, **terms)
+
+    _change(path, send)
 
 
 def download(path: epath.PathLike, target: IO[bytes]) -> None:
@@ -88,14 +105,41 @@ def described(path: epath.PathLike) -> Any:
         return blob.bucket.get_blob(blob.name, retry=retry) if blob.name else None
 
 
+def name_for_other_libraries(path: epath.PathLike) -> str:
+    """Text that `epath.Path` turns into our `BucketPath`, for a library that takes only text."""
+    return os.fspath(path).replace(SCHEME, _OWN_SCHEME, 1)
+
+
 def _inside(folder: epath.PathLike) -> str:
     return os.fspath(folder).rstrip("/") + "/"
 
 
-def _check_guards(path: epath.PathLike) -> None:
-    for folder, check in list(write_guards.items()):
-        if os.fspath(path).startswith(_inside(folder)):
-            check()
+def _change(path: epath.PathLike, send: Callable[..., None]) -> None:
+    """Writes or deletes an object. In a guarded folder, it cannot undo what a later writer did.
+
+    The guard is asked before every attempt. An attempt may still arrive late, so it applies only to
+    the generation of the object that was there before the guard agreed.
+    """
+    guards = [
+        guard
+        for folder, guard in list(write_guards.items())
+        if os.fspath(path).startswith(_inside(folder))
+    ]
+    if not guards:
+        with request(path) as retry:
+            return send(blob_at(path), retry=retry)
+    while True:
+        current = described(path)
+        _ask(guards)
+        # The generation also changes if the answer to our own write was lost. Then we write again.
+        with contextlib.suppress(FileExistsError), request(path, guards) as retry:
+            generation = current.generation if current else 0
+            return send(blob_at(path), if_generation_match=generation, retry=retry)
+
+
+def _ask(guards: Sequence[Callable[[], None]]) -> None:
+    for guard in guards:
+        guard()
 
 
 def _listing(start: str, **limits: Any) -> tuple[dict[str, tuple[int, int]], list[str]]:
@@ -112,13 +156,23 @@ def _absent(path: epath.PathLike) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
 
 
-class _Reader(io.RawIOBase):
-    """Reads parts of one generation of an object, as a zip file needs."""
+class Reader(io.RawIOBase):
+    """Reads parts of one generation of an object, as a zip file needs. Each read is a request."""
 
     def __init__(self, path: epath.PathLike) -> None:
         if (blob := described(path)) is None:
             raise _absent(path)
         self.name, self._blob, self._position = os.fspath(path), blob, 0
+        self._of_thread = threading.local()
+
+    @contextlib.contextmanager
+    def fetched(self, start: int, stop: int) -> Iterator[None]:
+        """Gets these bytes in one request. Within this, the thread reads them from memory."""
+        self._of_thread.part = start, self._download(start, stop)
+        try:
+            yield
+        finally:
+            del self._of_thread.part
 
     def readable(self) -> bool:
         return True
@@ -134,14 +188,25 @@ class _Reader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         start, stop = self._position, min(self._position + len(buffer), self._blob.size)
-        if start >= stop:
-            return 0
-        with request(self.name) as retry:
-            content = self._blob.download_as_bytes(
-                start=start, end=stop - 1, checksum=None, retry=retry
-            )
+        first, part = getattr(self._of_thread, "part", (0, b""))
+        if first <= start <= stop <= first + len(part):
+            content = part[start - first : stop - first]
+        else:
+            content = self._download(start, stop)
         buffer[: len(content)], self._position = content, start + len(content)
         return len(content)
+
+    def readall(self) -> bytes:
+        """The rest, from one request."""
+        return self.read(max(0, self._blob.size - self._position))
+
+    def _download(self, start: int, stop: int) -> bytes:
+        if start >= stop:
+            return b""
+        with request(self.name) as retry:
+            return self._blob.download_as_bytes(
+                start=start, end=stop - 1, checksum=None, retry=retry
+            )
 
 
 class _Writer(io.BytesIO):
@@ -162,7 +227,7 @@ class _Objects(backend.Backend):
         if "a" in mode:
             raise io.UnsupportedOperation(f"{path} cannot be added to")
         file: Any
-        file = _Writer(path) if "w" in mode else io.BufferedReader(_Reader(path), _READ_AHEAD_BYTES)
+        file = _Writer(path) if "w" in mode else io.BufferedReader(Reader(path), _READ_AHEAD_BYTES)
         return file if "b" in mode else io.TextIOWrapper(file, "utf-8")
 
     def exists(self, path: epath.PathLike) -> bool:
@@ -198,9 +263,7 @@ class _Objects(backend.Backend):
             self._discard(one)
 
     def remove(self, path: epath.PathLike) -> None:
-        _check_guards(path)
-        with request(path) as retry:
-            blob_at(path).delete(retry=retry)
+        _change(path, lambda blob, **terms: blob.delete(**terms))
 
     def replace(self, path: epath.PathLike, dst: epath.PathLike) -> None:
         """Not one step, but each object is at its new place before it leaves the old."""
@@ -211,9 +274,9 @@ class _Objects(backend.Backend):
     rename = replace
 
     def copy(self, path: epath.PathLike, dst: epath.PathLike, overwrite: bool) -> None:
-        if not overwrite and epath.Path(dst).exists():
+        if not overwrite and BucketPath(dst).exists():
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(dst))
-        epath.Path(dst).write_bytes(epath.Path(path).read_bytes())
+        BucketPath(dst).write_bytes(BucketPath(path).read_bytes())
 
     def stat(self, path: epath.PathLike) -> stat_utils.StatResult:
         if blob := described(path):
@@ -227,7 +290,6 @@ class _Objects(backend.Backend):
             self.remove(path)
 
 
-@epath.register_path_cls(SCHEME)
 class BucketPath(gpath.PosixGPath):
     """A path in Google Cloud Storage."""
 
@@ -243,3 +305,9 @@ class BucketPath(gpath.PosixGPath):
         """The whole object, from one request."""
         download(self, content := io.BytesIO())
         return content.getvalue()
+
+
+@epath.register_path_cls(_OWN_SCHEME)
+class _ByOwnScheme:
+    def __new__(cls, path: str) -> Any:
+        return BucketPath(path.replace(_OWN_SCHEME, SCHEME, 1))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 import threading
 import time
@@ -12,10 +13,12 @@ from typing import Any, NoReturn
 import jax
 from jax._src import distributed  # The job's key-value store has no public name.
 
+from simid_jax import devices
 from simid_jax.errors import EXPECTED, InputError, one_line
 from simid_jax.options import ClusterOptions
 
 _TASK_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+")
 _FAILURE = "simid/failure"
 _POLL_SECONDS = 0.5
 
@@ -28,13 +31,7 @@ def join(options: ClusterOptions) -> None:
     if by_hand == (None, 1, None):
         return
     if any(value is not None for value in by_hand):
-        if None in by_hand:
-            raise InputError("--coordinator, --processes and --process_id go together")
-        jax.distributed.initialize(
-            *by_hand,
-            coordinator_bind_address=options.coordinator,
-            cluster_detection_method="deactivate",
-        )
+        _join_by_hand(*by_hand)
     elif options.detect_cluster:
         try:
             jax.distributed.initialize()
@@ -44,6 +41,30 @@ def join(options: ClusterOptions) -> None:
             ) from error
     elif not jax.distributed.is_initialized():
         _check_alone()
+    if jax.process_count() > 1 and devices.platform() == "gpu":
+        # XLA divides a program's autotuning among the processes. One that finds the program in its
+        # cache never does its share, and the others wait for it. If each tuned alone, they could
+        # order their collectives differently, and wait for each other there.
+        jax.config.update("jax_enable_compilation_cache", False)
+
+
+def _join_by_hand(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    if coordinator is None or processes is None or process_id is None:
+        raise InputError("--coordinator, --processes and --process_id go together")
+    if not re.fullmatch(r".+:\d+", coordinator):
+        raise InputError(f"--coordinator={coordinator} is not HOST:PORT")
+    if process_id >= processes:
+        raise InputError(f"--process_id={process_id} is outside 0 to {processes - 1}")
+    # On process 0, its own name may stand for an address that the others cannot reach. So it listens
+    # on all of its addresses, as JAX does by default, unless the job is on this host alone.
+    only_address = coordinator if _LOOPBACK.fullmatch(coordinator) else None
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process_id,
+        coordinator_bind_address=only_address,
+        cluster_detection_method="deactivate",
+    )
 
 
 def _check_alone() -> None:

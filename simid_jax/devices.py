@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import socket
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
+from simid_jax import buckets
 from simid_jax.files import absolute, cache_folder, is_remote
 
 AXIS = "batch"
@@ -20,14 +22,14 @@ def use_compilation_cache(workdir: str | None = None) -> None:
 
     Only process 0 writes them, so a `workdir` in a bucket takes them instead, for every host to read.
     """
-    least_seconds = 0.0
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        folder = str(cache_folder())
-        if workdir and is_remote(workdir):
-            folder, least_seconds = str(absolute(workdir) / "compiled"), _WORTH_A_REQUEST_SECONDS
-            # XLA would open its own caches in that folder, without our client.
-            jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
-        jax.config.update("jax_compilation_cache_dir", folder)
+    default = absolute(workdir) / "compiled" if workdir and is_remote(workdir) else cache_folder()
+    folder = jax.config.values["jax_compilation_cache_dir"] or str(default)
+    least_seconds = _WORTH_A_REQUEST_SECONDS if is_remote(folder) else 0.0
+    if folder.startswith(buckets.SCHEME):
+        folder = buckets.name_for_other_libraries(folder)
+        # XLA would open its own caches in that folder, without our client.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", least_seconds)
 
 
@@ -124,6 +126,13 @@ def from_every_process(value: Any) -> list[Any]:
     content = pickle.dumps(value)
     padded = np.frombuffer(content.ljust(largest(len(content))[0], b"\0"), np.uint8)
     return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+@functools.cache
+def processes_on_this_host() -> int:
+    """Of this job, which share the host's memory. All must make their first call together."""
+    host = socket.gethostname()
+    return from_every_process(host).count(host)
 
 
 def from_lead(tree: Any) -> Any:

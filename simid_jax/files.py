@@ -32,7 +32,7 @@ def absolute(path: epath.PathLike) -> epath.Path:
         return epath.Path(os.path.abspath(os.path.expanduser(path)))
     if not re.match(rf"{buckets.SCHEME}[^/]", os.fspath(path)):
         raise InputError(f"{path} is neither a local path nor {buckets.SCHEME}BUCKET/...")
-    return epath.Path(os.fspath(path))
+    return buckets.BucketPath(os.fspath(path))
 
 
 def as_spelled(path: epath.PathLike) -> AnyPath:

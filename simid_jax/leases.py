@@ -90,7 +90,9 @@ class _Lease:
             with buckets.request(self._path) as retry:
                 blob = buckets.blob_at(self._path)
                 blob.metadata = {"holder": self._holder, "expires": repr(expires)}
-                blob.upload_from_string(self._holder, if_generation_match=generation, retry=retry)
+                blob.upload_from_string(  # One request that hangs must not use up the term.
+                    self._holder, if_generation_match=generation, retry=retry, timeout=self._pause
+                )
         except FileExistsError:  # Perhaps our own write, whose answer was lost.
             blob = buckets.described(self._path)
             if not blob or (blob.metadata or {}).get("holder") != self._holder:
@@ -110,5 +112,15 @@ class _Lease:
                     return
 
     def _check(self) -> None:
-        if time.time() > self._expires - self._pause and not self._renew():
-            raise BucketError(f"another process took over {self._folder} while this one stalled")
+        """A renewal that was retried for long has little of its term left, so it is repeated."""
+        for _ in range(_RENEWALS_IN_A_TERM):
+            if time.time() <= self._expires - self._pause:
+                return
+            if not self._renew():
+                raise BucketError(
+                    f"another process took over {self._folder} while this one stalled"
+                )
+        raise BucketError(
+            f"{self._folder} answers too slowly for a lease of {self._term:g} s; "
+            "raise $SIMID_LEASE_SECONDS"
+        )

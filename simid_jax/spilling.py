@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from simid_jax import devices
 from simid_jax.files import cache_folder
 
 # Training also holds a calibration fold's copy, the test's windows, and the programs.
@@ -15,9 +16,10 @@ _SHARE_OF_MEMORY = 1 / 3
 
 
 def most_bytes_in_memory(memory_gb: float | None) -> int:
-    """How large an array of windows may be under `--memory_gb`, or else on this host."""
+    """How large an array of windows may be under `--memory_gb`, or in this process's share."""
     host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return int(_SHARE_OF_MEMORY * (memory_gb * 1e9 if memory_gb else host))
+    share = host / devices.processes_on_this_host()
+    return int(_SHARE_OF_MEMORY * (memory_gb * 1e9 if memory_gb else share))
 
 
 class SpilledWindows:

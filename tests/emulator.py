@@ -8,15 +8,27 @@ import logging
 import random
 import re
 import threading
+import time
 import urllib.parse
+from typing import NamedTuple
 
 from gcp_storage_emulator.handlers.buckets import create_bucket
+from gcp_storage_emulator.handlers.objects import _checksums
 from gcp_storage_emulator.server import RequestHandler
 from gcp_storage_emulator.storage import Storage
 
 BUCKET = "bucket"
 
 logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)  # A 404 is an error to it.
+
+
+class Request(NamedTuple):
+    method: str
+    name: str
+    sent: int
+    """The bytes of its body."""
+    asked: int
+    """The bytes of its range."""
 
 
 class Emulator(http.server.HTTPServer):
@@ -31,11 +43,25 @@ class Emulator(http.server.HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.failing, self.failures, self.chance = 0.0, 0, random.Random(0)
         self.refuses = lambda method, name: False
+        self.requests = []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def generations(self):
         objects, _ = self.storage.get_file_list(BUCKET)
         return {one["name"]: one["generation"] for one in objects}
+
+    def put(self, name, content):
+        """Writes an object without a request, as another client might in the middle of one."""
+        resource = {"name": name, "size": str(len(content)), "generation": str(time.time_ns())}
+        self.storage.create_file(
+            BUCKET,
+            name,
+            content,
+            self.storage.get_file_obj(BUCKET, name)
+            | resource
+            | {"metadata": {}}
+            | _checksums(content, {}),
+        )
 
     def handle_error(self, request, client_address):
         """A client that was killed leaves half a request."""
@@ -51,6 +77,8 @@ class _Handler(RequestHandler):
         name = urllib.parse.unquote(url.path.partition("/o/")[2])
         if query.get("uploadType") == "multipart":
             name = json.loads(re.search(rb"\{.*\}", body)[0])["name"]
+        first, last = map(int, re.findall(r"\d+", self.headers.get("Range", "1-0")))
+        server.requests.append(Request(self.command, name, size, last + 1 - first))
         if status := server.refuses(self.command, name):
             return self.send_error(status)
         # Half of the failures come after the work, as when an answer is lost.

@@ -1,25 +1,34 @@
 """Buckets, through Google's own client. `STORAGE_EMULATOR_HOST` makes it anonymous and local."""
 
 import concurrent.futures
+import io
 import json
+import os
+import subprocess
+import sys
+import threading
 import time
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import QUICK_FLAGS, TINY_FLAGS, answer_of, recorded
+import tensorflow_datasets as tfds
+from conftest import QUICK, QUICK_FLAGS, TINY, TINY_FLAGS, answer_of, recorded
 from emulator import BUCKET, Emulator
 from etils import epath
 
+import simid_jax
 import tfds_builders
-from simid_jax import buckets
+from simid_jax import buckets, runs
 from simid_jax.captures.pictures import read_picture
 from simid_jax.errors import BucketError, InputError
+from simid_jax.files import absolute
 from simid_jax.leases import sole_writer
 from simid_jax.signal.heatmaps import PICTURE_SHAPE
 from simid_jax.training.checkpoints import Checkpoints
 
-ROOT = epath.Path(f"gs://{BUCKET}")
+ROOT = absolute(f"gs://{BUCKET}")
 DATA = "--dataset=folder", f"--source={ROOT}/source", f"--data_dir={ROOT}/tfds", "--time_axis=0"
 PATTERN = "--pattern={person}/{take}.npy"
 STATE = {"weights": np.arange(5, dtype=np.float32), "count": np.array(3, np.int32)}
@@ -113,7 +122,7 @@ def test_hosts_that_prepare_at_once_share_one_preparation_and_a_torn_shard_is_re
     with concurrent.futures.ThreadPoolExecutor() as pool:
         builders = list(pool.map(lambda _: folder_builder(), range(3)))
     assert len({builder.info.snapshot.suffix for builder in builders}) == 1
-    (shard,) = builders[0].info.splits["recordings"].filepaths
+    (shard,) = map(absolute, builders[0].info.splits["recordings"].filepaths)
     shard.write_bytes(shard.read_bytes()[:100])
     example = folder_builder().as_data_source("recordings")[3]
     np.testing.assert_array_equal(example["csi"][..., 0], recorded(2, 1)[:, :12])
@@ -145,6 +154,83 @@ def test_xrf55_is_read_from_a_zip_file_and_a_folder_in_a_bucket():
     np.testing.assert_array_equal(stored, raw)
 
 
+def test_a_zip_file_in_a_bucket_is_read_once_and_by_several_threads(
+    emulator, monkeypatch, tmp_path
+):
+    raw = np.random.default_rng(0).uniform(10, 20, (4, 270, 1000)).astype(np.float32)
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for take in reversed(range(4)):
+            with archive.open(f"Scene1/WiFi/01_01_0{take + 1}.npy", "w") as member:
+                np.save(member, raw[take])
+    (ROOT / "part.zip").write_bytes(content.getvalue())
+    together, download = threading.Barrier(4, timeout=20), buckets.Reader._download
+
+    def download_together(reader, start, stop):
+        if stop - start > raw[0].nbytes:
+            together.wait()
+        return download(reader, start, stop)
+
+    monkeypatch.setattr(buckets.Reader, "_download", download_together)
+    builder = tfds_builders.Xrf55(source=f"{ROOT}/part.zip", config="raw", data_dir=tmp_path)
+    builder.download_and_prepare()
+    stored = [example["amplitude"].T for example in builder.examples(np.arange(4))]
+    np.testing.assert_array_equal(stored, raw)
+    asked = [request.asked for request in emulator.requests if request.asked]
+    assert sum(size > 1000 for size in asked) == 4
+    assert sum(asked) < len(content.getvalue()) + 1000
+
+
+def test_a_large_object_goes_up_in_small_requests(emulator):
+    content = np.random.default_rng(0).bytes(17 * 2**20)
+    with sole_writer(ROOT / "run", wait=False):
+        (ROOT / "run/large").write_bytes(content)
+    assert max(request.sent for request in emulator.requests) == 8 * 2**20
+    assert (ROOT / "run/large").read_bytes() == content
+
+
+@pytest.mark.parametrize("by_default", [False, True])
+def test_tfds_reads_a_data_directory_in_a_bucket(monkeypatch, by_default):
+    put_captures(2, 2)
+    data_dir = f"{ROOT}/tfds"
+    if by_default:
+        monkeypatch.setattr(tfds.core.constants, "DATA_DIR", data_dir)
+    source = tfds.data_source(
+        "folder",
+        split="recordings",
+        data_dir=None if by_default else data_dir,
+        builder_kwargs={
+            "source": f"{ROOT}/source",
+            "pattern": "{person}/{take}.npy",
+            "time_axis": 0,
+        },
+    )
+    np.testing.assert_array_equal(source[3]["csi"][..., 0], recorded(2, 1)[:, :12])
+    assert list(ROOT.glob("tfds/folder/*/*/dataset_info.json"))
+
+
+def test_other_libraries_keep_their_own_bucket_paths_and_we_take_theirs(small_data):
+    theirs = epath.Path(f"{ROOT}/run")
+    runs.train(theirs, small_data, TINY, QUICK)
+    assert simid_jax.load(theirs).config and Checkpoints(theirs / "checkpoints").newest() == 4
+    assert type(epath.Path(str(theirs))) is type(epath.Path("s3://bucket/run"))
+
+
+def test_a_compilation_cache_that_the_user_puts_in_a_bucket_uses_our_client():
+    program = """
+import jax
+from simid_jax import devices
+devices.use_compilation_cache()
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+jax.jit(lambda x: x + 1)(1)
+"""
+    environment = {"JAX_PLATFORMS": "cpu", "JAX_COMPILATION_CACHE_DIR": f"{ROOT}/compiled"}
+    checkout = Path(__file__).parents[1]
+    subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | environment, cwd=checkout, check=True
+    )
+    assert list(ROOT.glob("compiled/*"))
+
+
 def test_a_living_lease_refuses_a_second_writer():
     with (
         sole_writer(ROOT / "run", wait=False),
@@ -162,6 +248,32 @@ def test_a_stalled_writer_loses_its_lease_and_writes_no_more(emulator, monkeypat
         with pytest.raises(BucketError, match="took over"):
             (ROOT / "run/model").write_text("late")
     assert list(emulator.generations()) == ["run/.lock"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda path: path.write_text("late"), lambda path: path.unlink()],
+    ids=["write", "delete"],
+)
+@pytest.mark.parametrize("status", [None, 503], ids=["arrives late", "is repeated"])
+def test_a_slow_request_cannot_undo_the_next_writers_work(emulator, monkeypatch, change, status):
+    monkeypatch.setenv("SIMID_LEASE_SECONDS", "0.6")
+    (ROOT / "run/model").write_text("first")
+
+    def taken_over_meanwhile(method, name):
+        if method != "GET" and name == "run/model":
+            emulator.refuses = lambda *_: False
+            emulator.put("run/.lock", b"another's")
+            if not status:  # A repeated request must stop even if the object is still the same.
+                emulator.put("run/model", b"next")
+            time.sleep(0.7)
+            return status
+
+    with sole_writer(ROOT / "run", wait=False):
+        emulator.refuses = taken_over_meanwhile
+        with pytest.raises(BucketError, match="took over"):
+            change(ROOT / "run/model")
+    assert (ROOT / "run/model").read_text() == ("first" if status else "next")
 
 
 def test_only_damage_sends_a_run_back_to_an_earlier_checkpoint(emulator, monkeypatch):

@@ -16,18 +16,18 @@ import numpy as np
 import pytest
 from conftest import QUICK, TINY, answer_of, recorded
 from emulator import BUCKET, Emulator
-from etils import epath
 from safetensors.numpy import load_file
 
 from simid_jax import cluster, devices, runs
 from simid_jax.errors import InputError
+from simid_jax.files import absolute
 from simid_jax.leases import sole_writer
 from simid_jax.options import ClusterOptions, RuntimeOptions, TrainOptions
 from simid_jax.runs.recordings import WindowBuffer
-from simid_jax.spilling import SpilledWindows
+from simid_jax.spilling import SpilledWindows, most_bytes_in_memory
 
 KILLS = int(os.environ.get("SIMID_KILLS", 1))
-ROOT = epath.Path(f"gs://{BUCKET}")
+ROOT = absolute(f"gs://{BUCKET}")
 DATA = (
     *("--dataset=folder", f"--source={ROOT}/source", f"--data_dir={ROOT}/tfds"),
     *("--time_axis=0", "--pattern={person}/{take}.npy"),
@@ -131,7 +131,17 @@ def test_two_hosts_sweep_and_evaluate_in_a_bucket_and_one_exports(calm, simid):
     run = f"--workdir={study['runs'][1]['workdir']}"
     assert on_two_hosts("evaluate", run, *TEST) == study["runs"][1]["results"]
     answer_of(simid("compare", ROOT / "sweep", "--json"))
-    answer_of(simid("export", run, OWN, "--format=stablehlo", f"--out={ROOT}/model", "--json"))
+    answer_of(
+        simid(
+            "export",
+            run,
+            OWN,
+            "--format=stablehlo",
+            "--input=preprocessed",
+            f"--out={ROOT}/model",
+            "--json",
+        )
+    )
     assert jax.export.deserialize(bytearray((ROOT / "model").read_bytes())).out_avals
 
 
@@ -173,6 +183,7 @@ from simid_jax.data import Table
 from simid_jax.models import Encoder
 from simid_jax.runs.sources import Source
 from simid_jax.runs.sources.survey import Extent
+from simid_jax.spilling import most_bytes_in_memory
 
 class Centred(Encoder):
     def __init__(self, channels, *, rngs):
@@ -186,6 +197,8 @@ class Centred(Encoder):
 
 class Counting(Source):
     def table(self):
+        with open(f"{self.options.source}/memory{jax.process_index()}", "w") as file:
+            print(most_bytes_in_memory(None), file=file)
         return Table.of(np.arange(96) // 8, session=np.arange(96) % 2)
 
     def extents(self, table):
@@ -211,6 +224,8 @@ def test_each_host_reads_only_its_share_and_the_run_is_that_of_one(own_module, t
     for process in range(2):
         rows = np.loadtxt(tmp_path / f"read{process}", int)
         assert sorted(rows) == list(range(process, 96, 2))
+        memory = np.loadtxt(tmp_path / f"memory{process}")
+        assert memory == pytest.approx(most_bytes_in_memory(None) / 2)  # They share this host.
     assert '\n1,0,"from training, repeating' in (tmp_path / "two/left_out.csv").read_text()
     alone = answer_of(simid(*flags, "--workdir=one", "--json"))
     assert shared["test_data"] == alone["test_data"]
@@ -253,6 +268,44 @@ def test_a_forgotten_detect_cluster_is_caught_at_the_start(monkeypatch):
     assert not joined
     cluster.join(ClusterOptions(detect_cluster=True))
     assert joined
+
+
+@pytest.mark.parametrize(
+    ("host", "listens_on"),
+    [
+        ("node7", None),
+        ("10.0.0.7", None),
+        ("127.0.0.1", "127.0.0.1:9"),
+        ("localhost", "localhost:9"),
+    ],
+)
+def test_the_coordinator_listens_on_every_address_unless_it_is_on_loopback(
+    monkeypatch, host, listens_on
+):
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **given: asked.update(given))
+    cluster.join(ClusterOptions(coordinator=f"{host}:9", processes=2, process_id=0))
+    assert asked["coordinator_bind_address"] == listens_on
+    with pytest.raises(InputError, match="is not HOST:PORT"):
+        cluster.join(ClusterOptions(coordinator=host, processes=2, process_id=0))
+    with pytest.raises(InputError, match="process_id=2 is outside 0 to 1"):
+        cluster.join(ClusterOptions(coordinator=f"{host}:9", processes=2, process_id=2))
+
+
+@pytest.mark.parametrize(
+    ("platform", "processes", "is_cached"), [("gpu", 2, False), ("gpu", 1, True), ("tpu", 2, True)]
+)
+def test_processes_that_share_a_gpus_autotuning_all_compile(
+    monkeypatch, platform, processes, is_cached
+):
+    monkeypatch.setattr(jax.distributed, "initialize", lambda: None)
+    monkeypatch.setattr(jax, "process_count", lambda: processes)
+    monkeypatch.setattr(devices, "platform", lambda: platform)
+    try:
+        cluster.join(ClusterOptions(detect_cluster=True))
+        assert jax.config.jax_enable_compilation_cache == is_cached
+    finally:
+        jax.config.update("jax_enable_compilation_cache", True)
 
 
 def test_the_mesh_takes_devices_of_several_slices(monkeypatch):

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from simid_jax.data.labelling import SourceNotFound
 from simid_jax.errors import InputError
-from simid_jax.files import absolute, write_json
+from simid_jax.files import absolute, is_remote, write_json
 from simid_jax.leases import sole_writer
 from tfds_builders import snapshots
 from tfds_builders.info import Info
@@ -66,6 +66,8 @@ class Builder(tfds.core.ShardBasedBuilder):
         **kwargs: Any,
     ) -> None:
         self._wanted_format = checked_format(file_format) if file_format else None
+        if not data_dir and is_remote(tfds.core.constants.DATA_DIR):
+            data_dir = tfds.core.constants.DATA_DIR  # TFDS would search it with its own client.
         super().__init__(data_dir=data_dir and os.fspath(absolute(data_dir)), **kwargs)
         self._open()
 
@@ -75,6 +77,16 @@ class Builder(tfds.core.ShardBasedBuilder):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+
+    @property
+    def data_dir_root(self) -> epath.Path:
+        """As in TFDS, but a bucket is reached with our client."""
+        return absolute(super().data_dir_root)
+
+    @property
+    def data_path(self) -> epath.Path:
+        """As in TFDS, but a bucket is reached with our client."""
+        return absolute(self.data_dir)
 
     @functools.cached_property
     def info(self) -> Info:

@@ -11,6 +11,7 @@ from simid_jax.data.labelling import SourceNotFound
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PROTOCOLS, xrf55_split
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError
+from simid_jax.files import is_remote
 from simid_jax.inputs.preprocessing import XRF55, check_signal
 from simid_jax.signal.lowpass import kept_samples
 from tfds_builders.base import Builder, Example, digest_of, tensor
@@ -18,6 +19,7 @@ from tfds_builders.views import SPLIT, Views
 from tfds_builders.xrf55_files import File, Labels, expected_labels, find_files, name_of
 
 _LABELS = ("scene", "person", "action", "take")
+_REQUESTS_AT_ONCE = 8
 
 
 def table_of(labels: list[Labels]) -> Table:
@@ -104,7 +106,9 @@ class Xrf55(Builder):
 
     def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, Any]:
         self.metadata["source"] = self.source
-        return {SPLIT: self._shards(list(self._files), self._make, size=32 if self.is_raw else 256)}
+        size = 32 if self.is_raw else 256
+        threads = _REQUESTS_AT_ONCE if is_remote(str(self.source)) else None
+        return {SPLIT: self._shards(list(self._files), self._make, size, threads)}
 
     def _make(self, labels: Labels) -> tuple[Example, list[int]] | None:
         file = self._files[labels]

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simid_jax import buckets
+from simid_jax.captures.capture import check_size
 from simid_jax.captures.numpy_files import ZIP_ERRORS, read_member, read_npy
 from simid_jax.captures.reading import read_bytes
 from simid_jax.data.labelling import SourceNotFound, files_under
 from simid_jax.data.protocols import XRF55_ONE_PERSON_ACTIONS, XRF55_PEOPLE, XRF55_TAKES
 from simid_jax.errors import InputError
-from simid_jax.files import as_spelled, is_remote, stamps_in
+from simid_jax.files import AnyPath, as_spelled, is_remote, stamps_in
 
 Labels = tuple[int, int, int, int]
 """Scene, person, action and take."""
@@ -23,6 +25,23 @@ _NAME = re.compile(r"(\d+)_(\d+)_(\d+)\.npy")
 _SCENE = re.compile(r"scene[ _]?([1-4])(_part\d)?(_filtered)?")
 
 _log = logging.getLogger(__name__)
+
+
+class _ZipInBucket(zipfile.ZipFile):
+    """`ZipFile` reads for one thread at a time, so each member is fetched before that, whole."""
+
+    def __init__(self, path: AnyPath) -> None:
+        self._reader = buckets.Reader(path)
+        super().__init__(self._reader)
+        starts = sorted({self.start_dir, *(one.header_offset for one in self.infolist())})
+        self._stops = dict(itertools.pairwise(starts))
+
+    def member(self, name: str) -> bytes:
+        start = self.getinfo(name).header_offset
+        stop = self._stops.get(start, start)
+        check_size(stop - start, f"its member {name} holds")
+        with self._reader.fetched(start, stop):
+            return read_member(self, name)
 
 
 class File(NamedTuple):
@@ -39,6 +58,8 @@ class File(NamedTuple):
 
     def read(self) -> np.ndarray:
         """The array as it is stored."""
+        if isinstance(self.archive, _ZipInBucket):
+            return read_npy(self.archive.member(self.path))
         return read_npy(
             read_member(self.archive, self.path) if self.archive else read_bytes(self.path)
         )
@@ -118,7 +139,7 @@ def find_files(source: str) -> dict[Labels, File]:
                 candidates.append((str(path), None, stamp(path)))
                 continue
             try:
-                archive = zipfile.ZipFile(path.open("rb") if is_remote(path) else path)
+                archive = _ZipInBucket(path) if is_remote(path) else zipfile.ZipFile(path)
             except ZIP_ERRORS as error:
                 raise InputError(f"{path} is a damaged or unfinished zip file") from error
             candidates += [

@@ -20,9 +20,10 @@ from orbax.checkpoint import v1 as orbax
 
 from simid_jax import buckets, devices
 from simid_jax.errors import BucketError, InputError
-from simid_jax.files import is_remote, write_atomically
+from simid_jax.files import absolute, is_remote, write_atomically
 
 _KEPT = 2
+_ITEM = "state"  # Orbax 0.11 and 0.12 each have their own default name, and their own `save`.
 _OBJECT = ".safetensors"
 _PASSING = errno.EACCES, errno.EIO, errno.EMFILE, errno.ENOSPC, errno.ESTALE, errno.ETIMEDOUT
 
@@ -48,7 +49,7 @@ class Checkpoints:
     """Saves and restores any pytree of arrays, and keeps the newest two."""
 
     def __init__(self, directory: epath.Path) -> None:
-        self.directory = directory
+        self.directory = absolute(directory)
 
     def newest(self, below: int = 2**31 - 1) -> int | None:
         """The last step that was saved, as process 0 sees the folder, so that all agree."""
@@ -119,7 +120,7 @@ class Checkpoints:
 
 def _save_folder(path: epath.Path, leaves: dict[str, Any]) -> None:
     try:
-        orbax.save(path, leaves, overwrite=True)
+        orbax.save_checkpointables(path, {_ITEM: leaves}, overwrite=True)
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
         cause = "the disk is full" if "No space left" in str(error) else _first_line(error)
         raise OSError(f"cannot save {path}: {cause}. Earlier checkpoints are intact") from error
@@ -137,13 +138,13 @@ def _load(path: epath.Path) -> Any:
     if path.suffix == _OBJECT:
         return safetensors.numpy.load(path.read_bytes())
     if not is_remote(path):
-        return orbax.load(path)
+        return orbax.load_checkpointables(path)[_ITEM]
     with tempfile.TemporaryDirectory() as scratch:  # A run that was copied into the bucket.
-        for one in map(epath.Path, buckets.stamps_under(path)):
+        for one in map(buckets.BucketPath, buckets.stamps_under(path)):
             copy = epath.Path(scratch) / one.relative_to(path)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(one.read_bytes())
-        return orbax.load(scratch)
+        return orbax.load_checkpointables(scratch)[_ITEM]
 
 
 def _passing_cause(error: BaseException | None) -> str | None:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from simid_jax import devices
 from simid_jax.errors import InputError
-from simid_jax.files import read_json, write_atomically, write_json
+from simid_jax.files import absolute, read_json, write_atomically, write_json
 
 HISTORY = "history.json"
 
@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 def read_history(directory: epath.Path) -> list[dict[str, Any]]:
     """Entries with `step` and `loss`, and validation ranks where they were measured."""
-    path = directory / HISTORY
+    path = absolute(directory) / HISTORY
     try:
         return read_json(path) if path.exists() else []
     except InputError as error:
@@ -32,6 +32,7 @@ class TrainingLog:
     """One attempt's files. TensorBoard forgets whatever an earlier attempt logged after `start`."""
 
     def __init__(self, directory: epath.Path, start: int) -> None:
+        directory = absolute(directory)
         directory.mkdir(parents=True, exist_ok=True)
         self._directory, self._start = directory, start
         self._events = directory / f"events.out.tfevents.{time.time():.6f}"
