@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint api wheel-check
+.PHONY: demo test lint api wheel-check python-3.12-check
 
 demo: .venv/.plain
 	$(BIN)/simid train --dataset=simulated --workdir=runs/demo
@@ -21,6 +21,9 @@ api: .venv/.plain
 
 wheel-check: .venv/.dev
 	PATH="$(abspath $(BIN)):$$PATH" .ci/check-wheel
+
+python-3.12-check: .venv/.dev
+	PATH="$(abspath $(BIN)):$$PATH" .ci/check-python-3.12
 
 .venv/.plain: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
