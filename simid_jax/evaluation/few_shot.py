@@ -48,7 +48,7 @@ def evaluate_few_shot(
     if static is not None:
         predictors.append(predictor(static, L2()))
     episode_ways = np.minimum(pool.people_per_group, ways or len(table))
-    origins = number(table.origin)
+    origins = table.captures()
 
     def evidence(tally: Tally) -> float:
         if pool.session is None:

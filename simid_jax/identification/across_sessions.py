@@ -120,7 +120,7 @@ def _all_support(model: _Embedded, control: _Embedded, table: Table) -> AllSuppo
         for side, own in zip(right, (model, control), strict=True):
             side[queries] = own.right_by_action(supports & (session != one), queries)
     accuracy, static_control = (right @ weights / weights.sum()).clip(0, 1).tolist()
-    worth = sessions_worth(weights, weights * right[0], session, number(table.origin))
+    worth = sessions_worth(weights, weights * right[0], session, table.captures())
     asked_of, names = np.bincount(model.person, weights), table.people
 
     def by_person(side: np.ndarray) -> dict[str, float]:

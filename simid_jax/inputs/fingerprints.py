@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Inexact, UInt64
+from jaxtyping import Inexact, Int, UInt64
 
 from simid_jax.inputs.pipeline import WHOLE
 
@@ -45,15 +45,37 @@ class Fingerprint(NamedTuple):
         )
 
     def marks(self) -> UInt64[np.ndarray, " marks"]:
-        """Enough of the runs to notice any recording that shares a fair stretch with this one."""
-        return self.runs[:: -int(np.clip(len(self.runs) // _MARKS_EACH, 1, _WIDEST_SPACING))]
+        """Enough of the runs to notice any recording that shares a fair stretch with this one.
+
+        The first and the last are among them, so a recording that overlaps one end is always noticed.
+        """
+        spacing = int(np.clip(len(self.runs) // _MARKS_EACH, 1, _WIDEST_SPACING))
+        return np.r_[self.runs[::-spacing], self.runs[:1], self.runs[-2:-1]]
+
+    def held(self, sorted_marks: UInt64[np.ndarray, " marks"]) -> UInt64[np.ndarray, " held"]:
+        """Those of the marks that are among its runs."""
+        if not len(sorted_marks):
+            return sorted_marks
+        nearest = sorted_marks.take(np.searchsorted(sorted_marks, self.runs), mode="clip")
+        return nearest[nearest == self.runs]
 
     def is_among(self, sorted_marks: UInt64[np.ndarray, " marks"]) -> bool:
         """Whether it shares packets with a recording that gave some of these marks."""
-        if not len(sorted_marks):
-            return False
-        nearest = sorted_marks.take(np.searchsorted(sorted_marks, self.runs), mode="clip")
-        return bool((nearest == self.runs).any())
+        return bool(len(self.held(sorted_marks)))
+
+
+def overlapping(held: Sequence[UInt64[np.ndarray, " held"]]) -> Int[np.ndarray, " recordings"]:
+    """For each recording, an earlier one that it shares packets with, or -1 if it is to be kept.
+
+    `held` has the marks that each holds, of those of all. No two that are kept share any.
+    """
+    holder: dict[int, int] = {}
+    earlier = np.full(len(held), -1)
+    for index, marks in enumerate(map(np.ndarray.tolist, held)):
+        earlier[index] = next((holder[mark] for mark in marks if mark in holder), -1)
+        if earlier[index] < 0:
+            holder |= dict.fromkeys(marks, index)
+    return earlier
 
 
 def _hashed(content: bytes) -> int:

@@ -12,6 +12,8 @@ from jaxtyping import Float
 
 from simid_jax.captures import Capture, read_capture
 from simid_jax.errors import listing
+from simid_jax.inputs.equalising import Form
+from simid_jax.inputs.facts import Facts, Packets, longest
 from simid_jax.inputs.preprocessing import Preprocessing, Stretch, TooShort
 from simid_jax.options import CaptureOptions
 from simid_jax.signal.windows import cut_windows, elapsed, packet_rate, window_starts
@@ -33,6 +35,8 @@ class Windows(NamedTuple):
     """The mean amplitude, with its gain, which the static control compares."""
     shares: Float[np.ndarray, " windows"] | float = 1.0
     """How much of each was recorded. The rest is mirrored."""
+    facts: Facts | None = None
+    """How it was captured. None where every recording of its source was captured alike."""
 
 
 @dataclasses.dataclass
@@ -59,6 +63,8 @@ class Pipeline:
 
     preprocessing: Preprocessing
     reading: CaptureOptions = CaptureOptions()
+    form: Form | None = None
+    """What a test cuts each recording down to, where facts of the captures predict the person."""
 
     def reading_as(self, options: CaptureOptions) -> Self:
         """With the options that are given in place of its own."""
@@ -110,11 +116,22 @@ class Pipeline:
             most = max((len(one.samples) for one in stretches), default=0)
             between = " between gaps" if len(stretches) > 1 else ""
             raise TooShort(f"{name} is too short: {most} samples{between} of {shortest} needed")
+        received = [one.received() for one in usable]
+        facts = Facts.of(received)
+        if self.form:
+            if not self.form.fits(facts):
+                raise TooShort(f"{name} has too few packets to be made equal to the others")
+            usable = [self._in_form(longest(received), self.form)]
         smoothed = [self.preprocessing.smooth(cut_windows(one.samples, length)) for one in usable]
         starts = [one.start + window_starts(len(one.samples), length) for one in usable]
         shares = [min(1, len(one.samples) / length) for one in usable]
         windows = self.finished(np.concatenate(smoothed), np.concatenate(starts) / length)
-        return windows._replace(shares=np.repeat(shares, list(map(len, starts))))
+        return windows._replace(shares=np.repeat(shares, list(map(len, starts))), facts=facts)
+
+    def _in_form(self, packets: Packets, form: Form) -> Stretch:
+        values = form.taken_from(packets, self.preprocessing.keep_phase)
+        samples = self.preprocessing.resampled(values, np.arange(len(values)) * form.spacing, 1.0)
+        return Stretch(round(packets.times[0]), samples)
 
     def finished(self, smoothed: np.ndarray, starts: np.ndarray) -> Windows:
         """From windows that have been through the filter and the decimation."""
@@ -138,9 +155,9 @@ def part_of(stretches: Sequence[Stretch], part: Sequence[float]) -> list[Stretch
     first, last = np.round(np.multiply(part, counts.sum())).astype(int)
     bounds = zip(stretches, counts.cumsum() - counts, strict=True)
     return [
-        Stretch(start + max(0, first - before), samples[max(0, first - before) : last - before])
-        for (start, samples), before in bounds
-        if before < last and first < before + len(samples)
+        stretch.part(first - before, last - before)
+        for stretch, before in bounds
+        if before < last and first < before + len(stretch.samples)
     ]
 
 

@@ -13,6 +13,7 @@ from simid_jax.captures import Capture
 from simid_jax.captures.channels import from_text
 from simid_jax.errors import InputError
 from simid_jax.inputs.channels import AS_FORMERLY_READ, Selection, selected
+from simid_jax.inputs.facts import Packets
 from simid_jax.signal.lowpass import (
     CUTOFF_HZ,
     ORDER,
@@ -46,6 +47,20 @@ class Stretch(NamedTuple):
 
     start: int
     samples: Float[np.ndarray, "time features"]
+    packets: Packets | None = None
+    """Those that the samples were made from."""
+
+    def received(self) -> Packets:
+        """Its `packets`. Without any, the samples stand for them."""
+        return self.packets or Packets(self.samples, self.start + np.arange(len(self.samples)))
+
+    def part(self, first: int, last: int) -> "Stretch":
+        """The samples from one position to another."""
+        if first <= 0 and last >= len(self.samples):
+            return self
+        start = self.start + max(0, first)
+        packets = self.received().between(start - 0.5, self.start + last - 0.5)
+        return Stretch(start, self.samples[max(0, first) : last], packets)
 
 
 def check_signal(csi: np.ndarray, name: str) -> None:
@@ -167,22 +182,26 @@ class Preprocessing:
         capture = self.selected(capture)
         samples = self._features(capture.csi, capture.name)
         times, rate = capture.timestamps, self.sample_rate
+        antennas = sum({1 << channel.receiver for channel in capture.channels or ()})
+        as_they_come = [Stretch(0, samples, Packets(samples, np.arange(len(samples)), antennas))]
         if not rate:
-            return [Stretch(0, samples)]
+            return as_they_come
         if times is not None and packet_rate(times):
             unbroken, seconds = stretches(times, self.longest_gap_seconds), elapsed(times)
         elif untimed_rate and untimed_rate != rate:
             times = seconds = np.arange(len(samples)) / untimed_rate
             unbroken = [slice(0, len(samples))]
         else:
-            return [Stretch(0, samples)]
+            return as_they_come
         count = sum(np.ptp(times[part]) * rate + 1 for part in unbroken)
         if count * samples.shape[1] > MOST_RESAMPLED_VALUES:
             limit = f"{MOST_RESAMPLED_VALUES:,} values"
             raise InputError(f"{capture.name} at {rate:g} Hz passes {limit}")
         return [
             Stretch(
-                round(seconds[part.start] * rate), self.resampled(samples[part], times[part], rate)
+                round(seconds[part.start] * rate),
+                self.resampled(samples[part], times[part], rate),
+                Packets(samples[part], seconds[part] * rate, antennas),
             )
             for part in unbroken
         ]

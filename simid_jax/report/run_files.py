@@ -87,6 +87,7 @@ def _write_predictions(table: Table, outcomes: Mapping[int, Outcomes], path: epa
     """A row for each shot count and each recording that can be a query."""
     columns = {"file": table.origin, "window": table.window, "person": table.person}
     columns |= {"action": table.action, "scene": table.scene, "session": table.session}
+    columns["capture"] = table.captures()
     header = ("shots", "queries", "right", "share_right", "taken_for", "control_share_right")
     rows: list[Sequence[object]] = [(*columns, *header)]
     names = [*table.people, ""]  # -1 stands for nobody.

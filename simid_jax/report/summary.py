@@ -3,16 +3,66 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from simid_jax.data.confounding import Confounded
 from simid_jax.errors import listing
 from simid_jax.evaluation.results import FewShotResult
+from simid_jax.evaluation.safeguards import Safeguards
 from simid_jax.identification.across_sessions import Sessions
 from simid_jax.identification.open_set import OpenSet
+from simid_jax.inputs.equalising import Equalised
 from simid_jax.report.tables import aligned, percent
 from simid_jax.storage.results import Results
 
 
 def _interval(bounds: list[float]) -> str:
     return " to ".join(map(percent, bounds))
+
+
+def safeguard_lines(results: Safeguards) -> list[str]:
+    """What a reader must know before any score."""
+    lines = []
+    if "confounded" in results:
+        lines.append(confounded_line(results["confounded"], "sessions" in results))
+    if "equalised" in results:
+        lines.append(equalised_line(results["equalised"]))
+    if count := results.get("shared_packets"):
+        lines.append(
+            f"Some test recordings share packets. {count:,} of them were left out, so that no two "
+            "of the rest do."
+        )
+    return lines
+
+
+def confounded_line(found: Confounded, has_test_across: bool) -> str:
+    """That the session or the scene gives the person away."""
+    label, where = found["label"], " in the same-session score" if has_test_across else ""
+    if found["accuracy"] == 1:
+        opening = f"Person and {label} cannot be told apart{where}: no two people share a {label}."
+    else:
+        opening = f"Person and {label} cannot be wholly told apart{where}: not all share a {label}."
+    advice = f"Record everyone together, in several {label}s."
+    if has_test_across:
+        advice = "The score across sessions or scenes does not have this fault."
+    return (
+        f"{opening} Knowing only the {label} would score {percent(found['accuracy'])}%, where "
+        f"chance is {percent(found['chance'])}%. {advice}"
+    )
+
+
+def equalised_line(done: Equalised) -> str:
+    """Which facts of the captures predicted the person, and how they were made equal."""
+    *others, last = done["facts"]
+    facts = f"{', '.join(others)} and {last}" if others else last
+    rate = f" at {done['packet_rate']:.3g} Hz" if done["packet_rate"] else ""
+    line = (
+        f"The captures' {facts} would give the person away, so they were made equal: everyone's "
+        f"recordings were cut down to {done['packets']:,} evenly spaced packets{rate}."
+    )
+    if done["movement_only"]:
+        line += " Only their movement was kept, since each antenna has a static channel of its own."
+    if done["left_out"]:
+        line += f" Left out for having too few: {done['left_out']:,}."
+    return line
 
 
 def _heading(results: Results) -> str:
@@ -109,7 +159,7 @@ def _retrieval(figures: Mapping[str, Any]) -> str:
 
 def summary(results: Results) -> str:
     """What was tested, and a table for each kind of score."""
-    parts = [_heading(results), _same_session(results)]
+    parts = ["\n".join(safeguard_lines(results)), _heading(results), _same_session(results)]
     if "sessions" in results:
         parts.append(_across(results["sessions"], results.get("across_sessions", [])))
     if "retrieval" in results:

@@ -1,10 +1,12 @@
 """Every score that a run's test side allows."""
 
 import functools
+import hashlib
 import logging
 
 import numpy as np
 
+from simid_jax.data.confounding import confounded
 from simid_jax.data.protocols import crossed
 from simid_jax.data.session_episodes import pool_for_test
 from simid_jax.data.sessions import Part, Tests, testable
@@ -70,6 +72,10 @@ def measure(
         tests._replace(across=None) if same and options.test_in_training_mode else tests, options
     )
 
+    safeguards = test.safeguards.copy()
+    if same and (found := confounded(test.table[same.rows])):
+        safeguards["confounded"] = found
+
     def few_shot(values: np.ndarray | Predictor, part: Part) -> list[FewShotResult]:
         shots, ways = _shots_and_ways(part, options, label)
         if method.tested_by_fine_tuning and part is same:
@@ -97,12 +103,14 @@ def measure(
         middles = (counts.cumsum() - (counts + 1) // 2)[same.rows]
         signals = test.signals[:] if len(middles) == len(test.signals) else test.signals[middles]
         predictor = in_training_mode(method, signals, pool_for_test(same.table, 1))
-        return Scores(few_shot=few_shot(predictor, same))
+        return Scores(**safeguards, few_shot=few_shot(predictor, same))
 
     windows = model.embed(test.signals)
     embedded = test.embedded(windows)
     embeddings = mean_embeddings(embedded)
-    scores = Scores(few_shot=few_shot(embeddings[same.rows], same) if same else [])
+    scores = Scores(**safeguards, few_shot=few_shot(embeddings[same.rows], same) if same else [])
+    # Adding 0 turns -0 into 0.
+    scores["embeddings_digest"] = hashlib.sha256((embeddings + 0.0).tobytes()).hexdigest()
     if across:
         scores["across_sessions"] = few_shot(embeddings[across.rows], across)
         with one_thread():

@@ -12,6 +12,7 @@ from jaxtyping import Bool, Float, Int, UInt64
 
 from simid_jax.data.omissions import Omission
 from simid_jax.data.table import Table, number
+from simid_jax.evaluation.safeguards import Safeguards
 from simid_jax.identification import Embedded
 from simid_jax.sharing import subset
 from simid_jax.spilling import SpilledWindows
@@ -34,6 +35,8 @@ class Recordings:
     marks: Sequence[np.ndarray]
     left_out: Sequence[Omission] = ()
     """Those of the table that was asked for which are not here."""
+    safeguards: Safeguards = dataclasses.field(default_factory=Safeguards)
+    """What was done to a test's recordings, so that only the person can be recognised."""
 
     def where(self, mask: Bool[np.ndarray, " recordings"]) -> Self:
         """A copy of some of the recordings."""
@@ -60,11 +63,12 @@ class Recordings:
         return _grouped(embeddings, self.starts, self.owner)
 
     def digest(self) -> str:
-        """Changes with any value or label."""
+        """Changes with any value or label, and with how the recordings were made equal."""
         table = self.table
         columns = table.person, table.action, table.scene, table.role, filter(None, table.session)
         labels = "\n".join(itertools.chain(*columns)).encode()
-        return hashlib.sha256(self.digests.tobytes() + labels).hexdigest()
+        form = str(self.safeguards.get("equalised", "")).encode()
+        return hashlib.sha256(self.digests.tobytes() + labels + form).hexdigest()
 
 
 class Captures(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import Any, NotRequired, TypedDict
 
 from simid_jax.evaluation.results import FewShotResult, RetrievalResult
+from simid_jax.evaluation.safeguards import Safeguards
 from simid_jax.identification.across_sessions import Sessions
 from simid_jax.identification.open_set import OpenSet
 
@@ -10,7 +11,7 @@ PREDICTIONS, SWEEP, VALIDATION = "predictions.csv", "sweep.json", "validation"
 PREDICTIONS_ACROSS, LEFT_OUT = "predictions_across_sessions.csv", "left_out.csv"
 
 
-class Scores(TypedDict):
+class Scores(Safeguards):
     """What a test measured. Rates are fractions."""
 
     few_shot: list[FewShotResult]

@@ -128,7 +128,7 @@ class Source:
                     windows = pipeline.cut(part_of(stretches, part), capture.name)
                 except TooShort:
                     # The survey cannot see the gaps that packets without the channels leave.
-                    if tuple(part) == WHOLE and not capture.layouts:
+                    if tuple(part) == WHOLE and not (capture.layouts or pipeline.form):
                         raise
                     yield None
                 else:

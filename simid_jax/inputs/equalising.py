@@ -1,0 +1,179 @@
+"""Finds the facts of a capture that predict the person, and makes them equal for everyone.
+
+Every recording is cut down to the same number of real packets, at the same even spacing. Whatever
+the pipeline does after that, it does to everyone alike.
+"""
+
+import dataclasses
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self, TypedDict
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from simid_jax.data.table import ELSEWHERE, PROBE, Table, number
+from simid_jax.inputs.facts import Facts, Packets
+from simid_jax.signal.windows import nearest
+
+ANTENNAS = "choice of antennas"
+_SIGNIFICANCE = 0.002  # For each of about twenty tests.
+_ROUNDING = 1e-4
+_SPARED_SHARE = 0.1
+_DEPTH_OF_RANKS = 0.3
+
+
+class Equalised(TypedDict):
+    """What was done to the recordings of a test."""
+
+    facts: list[str]
+    """Those that predicted the person."""
+    packets: int
+    """That each query kept."""
+    packet_rate: float | None
+    """Of those, in Hz. None where the run has no sample rate."""
+    movement_only: bool
+    """Whether all that tells one antenna from another was taken out."""
+    left_out: int
+    """Recordings that had too few packets for that."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """What a recording is cut down to."""
+
+    packets: int
+    spacing: float
+    """In samples of the run."""
+    movement_only: bool = False
+
+    def fits(self, facts: Facts) -> bool:
+        """Whether a recording has that many packets, over that long a time."""
+        received = round(facts.span * facts.rate) + 1
+        return min(received, _ticks(facts.span, self.spacing)) >= self.packets
+
+    def taken_from(
+        self, stretch: Packets, keep_phase: bool
+    ) -> Float[np.ndarray, "packets features"]:
+        """The packet nearest to each tick from the start, and never one packet twice."""
+        order = np.arange(self.packets)
+        chosen = nearest(stretch.times, stretch.times[0] + order * self.spacing)
+        skipped = np.maximum.accumulate(chosen - order).clip(0, len(stretch.times) - self.packets)
+        values = stretch.values[order + skipped]
+        return _movement_of(values, keep_phase) if self.movement_only else values
+
+
+class Equalising(NamedTuple):
+    """How a table's recordings are made equal."""
+
+    facts: list[str]
+    forms: list[Form]
+    """One for each recording."""
+    fitting: Bool[np.ndarray, " recordings"]
+    """Which can be cut down to theirs."""
+
+    @classmethod
+    def of(cls, table: Table, facts: Sequence[Facts | None]) -> Self | None:
+        """None where no fact predicts the person. Each form suits nine in ten of everyone's recordings."""
+        known = [one for one in facts if one]
+        if len(known) < len(table) or not (telling := telling_facts(table, known)):
+            return None
+        person, is_probe = number(table.person), table.role == PROBE
+        spacing = -_within_reach(-np.array([one.spacing for one in known]), person)
+        spans, form_of = np.array([one.span for one in known]), {}
+        # A household's support may be parts of a capture, and its queries whole ones.
+        for side in np.unique(is_probe).tolist():
+            span = _within_reach(spans[is_probe == side], person[is_probe == side])
+            form_of[side] = Form(_ticks(span, spacing), spacing, ANTENNAS in telling)
+        forms = [form_of[side] for side in is_probe.tolist()]
+        return cls(telling, forms, np.array(list(map(Form.fits, forms, known))))
+
+    def described(self, sample_rate: float | None) -> Equalised:
+        """For results."""
+        form = max(self.forms, key=lambda form: form.packets)
+        return Equalised(
+            facts=self.facts,
+            packets=form.packets,
+            packet_rate=sample_rate / form.spacing if sample_rate else None,
+            movement_only=form.movement_only,
+            left_out=int((~self.fitting).sum()),
+        )
+
+
+def telling_facts(table: Table, facts: Sequence[Facts]) -> list[str]:
+    """The names of those that predict the person, among recordings that some test compares."""
+    length, gaps, antennas, span, rate, loss, unevenness = np.array(facts).T
+    columns = {
+        "packet rate": [np.log(rate / (1 - loss))],
+        "packet loss": [loss],
+        "unevenness of packet times": [np.sqrt(unevenness)],
+        "length": [np.log(length)],
+        "gaps": [np.log1p(gaps), np.log((1 + span) / length)],
+        ANTENNAS: [1.0 * (antennas == choice) for choice in np.unique(antennas)],
+    }
+    role = number(table.role == PROBE)  # Support may be shorter than queries, for everyone.
+    varying = {
+        name: [values - _means(values, role) for values in own if np.ptp(values) > _ROUNDING]
+        for name, own in columns.items()
+    }
+    comparisons = list(_comparisons(table)) if any(varying.values()) else []
+    return [
+        name
+        for name, own in varying.items()
+        if any(_predicts(values, *one) for values in own for one in comparisons)
+    ]
+
+
+def _comparisons(table: Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Groups within which people are compared, and each person within each group."""
+    person, own = number(table.person), table.role != ELSEWHERE
+    same_session = np.full(len(table), -1)
+    same_session[own] = table[own].within_sessions().groups()
+    for groups in (0 * person, number(table.action), number(same_session)):
+        yield groups, number(groups, person)
+
+
+def _predicts(values: np.ndarray, groups: np.ndarray, cells: np.ndarray) -> bool:
+    """Whether people differ in the size of the values, or in how far those lie from the usual."""
+    unusual = np.abs(values - _means(values, groups))
+    return _differ(values, groups, cells) or _differ(unusual, groups, cells)
+
+
+def _differ(values: np.ndarray, groups: np.ndarray, cells: np.ndarray) -> bool:
+    """The F-test of an analysis of variance."""
+    from scipy.special import fdtrc
+
+    of_cells = _means(values, cells)
+    between, within = of_cells - _means(values, groups), values - of_cells
+    freedom = cells.max() - groups.max(), len(values) - cells.max() - 1
+    if np.abs(between).max() <= _ROUNDING or not freedom[1]:
+        return False
+    ratio = (between @ between / freedom[0]) / (within @ within / freedom[1] + 1e-30)
+    return bool(fdtrc(*freedom, ratio) < _SIGNIFICANCE)
+
+
+def _means(values: np.ndarray, owner: Int[np.ndarray, " recordings"]) -> np.ndarray:
+    return (np.bincount(owner, values) / np.bincount(owner))[owner]
+
+
+def _within_reach(values: np.ndarray, person: np.ndarray) -> float:
+    """The most that everyone reaches, but for the lowest tenth of their recordings."""
+    order = np.lexsort((values, person))
+    _, first, counts = np.unique(person[order], return_index=True, return_counts=True)
+    return float(values[order][first + (_SPARED_SHARE * counts).astype(int)].min())
+
+
+def _ticks(span: float, spacing: float) -> int:
+    return int(span / spacing + _ROUNDING) + 1
+
+
+def _movement_of(values: np.ndarray, keep_phase: bool) -> np.ndarray:
+    """Each channel's amplitudes as ranks, and the channels in a random order.
+
+    An antenna has its own level, noise and pattern across subcarriers. None of those is left.
+    """
+    amplitudes = np.hypot(*np.split(values, 2, axis=1)) if keep_phase else values
+    random = np.random.default_rng(zlib.crc32(amplitudes.tobytes()))
+    ranks = np.lexsort((random.random(amplitudes.shape), amplitudes), axis=0).argsort(0)
+    levelled = 1 + _DEPTH_OF_RANKS * ((random.permutation(ranks, axis=1) + 0.5) / len(ranks) - 0.5)
+    return np.hstack([levelled, 0 * levelled]) if keep_phase else levelled

@@ -1,0 +1,88 @@
+"""How a recording was captured, as opposed to what it shows.
+
+Resampling, bridging lost packets and mirroring a short recording all leave marks that a model can see.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Float
+
+
+class Packets(NamedTuple):
+    """What was received in one unbroken stretch, before any resampling."""
+
+    values: Float[np.ndarray, "packets features"]
+    times: Float[np.ndarray, " packets"]
+    """In samples of the run, from the start of the capture."""
+    antennas: int = 0
+    """A bit for each receive antenna that they are from. 0 where the file does not say."""
+
+    def between(self, start: float, stop: float) -> Self:
+        """Those from one time to another."""
+        first, last = np.searchsorted(self.times, [start, stop])
+        return self._replace(values=self.values[first:last], times=self.times[first:last])
+
+    def fresh(self) -> Self:
+        """Without those that repeat the one before, which is how some tools hide a lost packet."""
+        alike = 1 + np.flatnonzero(self.values[1:, 0] == self.values[:-1, 0])
+        repeats = alike[(self.values[alike] == self.values[alike - 1]).all(1)]
+        if not len(repeats):
+            return self
+        values, times = (np.delete(column, repeats, 0) for column in (self.values, self.times))
+        return self._replace(values=values, times=times)
+
+    @property
+    def span(self) -> float:
+        """The time from the first to the last."""
+        return float(self.times[-1] - self.times[0]) if len(self.times) else 0.0
+
+
+def longest(stretches: Sequence[Packets]) -> Packets:
+    """The fresh packets of the stretch that lasts longest."""
+    return max(stretches, key=lambda packets: packets.span).fresh()
+
+
+class Facts(NamedTuple):
+    """Times are in samples of the run. The last four facts are those of the longest stretch."""
+
+    length: float
+    """Of all stretches together."""
+    gaps: float
+    """How often it breaks."""
+    antennas: float
+    """As in `Packets`."""
+    span: float
+    rate: float
+    """Packets received for each sample."""
+    loss: float
+    """The share of packets that are missing, going by the usual interval between two."""
+    unevenness: float
+    """The variance of those intervals, over their mean squared. Jitter and loss both raise it."""
+
+    @classmethod
+    def of(cls, stretches: Sequence[Packets]) -> Self:
+        """Measures a recording."""
+        packets = longest(stretches)
+        whole = sum(one.span + 1 for one in stretches), len(stretches) - 1, packets.antennas
+        if not packets.span:
+            return cls(*whole, 0.0, 1.0, 0.0, 0.0)
+        intervals = np.diff(packets.times)
+        mean = packets.span / len(intervals)
+        if np.ptp(intervals) < 1e-6 * mean:
+            return cls(*whole, packets.span, 1 / mean, 0.0, 0.0)
+        unevenness = float(intervals.var()) / mean**2
+        return cls(*whole, packets.span, 1 / mean, _loss(intervals), unevenness)
+
+    @property
+    def spacing(self) -> float:
+        """The mean length of the interval that a random moment falls into."""
+        return (1 + self.unevenness) / self.rate
+
+
+def _loss(intervals: np.ndarray) -> float:
+    # Even where two packets in three are lost, a quarter of the intervals are the usual one.
+    short = np.quantile(intervals[intervals > 0], 0.25)
+    usual = np.median(intervals[(intervals > short / 2) & (intervals < 1.5 * short)])
+    return float(1 - len(intervals) / np.round(intervals / usual).clip(1).sum())
