@@ -81,6 +81,16 @@ def test_atheros_in_either_byte_order_and_with_long_frames(order):
     assert capture.skipped == 1
 
 
+@pytest.mark.parametrize(("streams", "antennas"), [(2, 2), (2, 3), (3, 2), (3, 3)])
+def test_atheros_values_run_over_tones_then_streams_then_antennas(streams, antennas):
+    """As the loops of the tool's own read_csi.c do."""
+    payload = files.atheros_payload(np.arange(56 * streams * antennas) + 1j)
+    header = files.atheros_record(np.ones((streams, antennas, 56), complex), 0)[: -len(payload)]
+    capture = read(header + payload, capture_format="atheros")
+    for value, (_, stream, antenna, number) in zip(capture.csi[0], capture.channels, strict=True):
+        assert value.real == (HT20.searchsorted(number) * streams + stream) * antennas + antenna
+
+
 @pytest.mark.parametrize(
     "save",
     [

@@ -253,3 +253,27 @@ def test_twelve_bit_values(upper_bits):
     capture = read(as_text(espressif_rows(parts)))
     assert [channel.subcarrier for channel in capture.channels] == numbers.tolist()
     np.testing.assert_allclose(capture.csi, csi, atol=0.71)
+
+
+@pytest.mark.parametrize("name", ["label", "Subject", "PERSON_ID", "y", "who", "Proband Nr. 1"])
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("csi_name", ["{}", "amp_{}", "Sub {} (dB)"])
+def test_a_number_that_names_the_person_is_not_signal(name, first, csi_name):
+    rows = [[*map(csi_name.format, LEGACY), name], *([*row, 7] for row in np.abs(CSI))]
+    capture = read(as_text(row[-1:] + row[:-1] if first else row for row in rows))
+    np.testing.assert_allclose(capture.csi, np.abs(CSI))
+    assert capture.skipped == 0
+
+
+def test_labels_are_left_beside_any_kind_of_csi():
+    def beside(names, values, **labels):
+        return read(as_text([[*names, *labels], *([*row, *labels.values()] for row in values)]))
+
+    np.testing.assert_allclose(beside(range(128), INTEGERS, subject=3).csi, CSI)
+    np.testing.assert_allclose(beside(range(52), CSI.tolist(), who=3).csi, CSI)
+    amplitudes = np.abs(CSI[:, :4])
+    np.testing.assert_allclose(beside("abcd", amplitudes, Label=3).csi, amplitudes)
+    one_hot = {f"person_{at}": int(at == 2) for at in range(5)}
+    np.testing.assert_allclose(beside(range(4), amplitudes, **one_hot).csi, amplitudes)
+    header = [f"Sub {number} RXTX 0/0" for number in range(4)]
+    np.testing.assert_allclose(beside(header, 20 * np.log10(amplitudes), y=3).csi, amplitudes)

@@ -64,7 +64,7 @@ def atheros_payload(csi: np.ndarray) -> bytes:
 
 def atheros_record(csi: np.ndarray, microseconds: int, order: str = "<", frame: int = 0) -> bytes:
     """Of [transmitters, receivers, tones], before a frame of so many bytes."""
-    (transmitters, receivers, tones), payload = csi.shape, atheros_payload(csi.T)
+    (transmitters, receivers, tones), payload = csi.shape, atheros_payload(csi.transpose(2, 0, 1))
     sizes = 25 + len(payload) + frame, microseconds, len(payload)
     header = struct.pack(order + "HQH6x3B4xH", *sizes, tones, receivers, transmitters, frame)
     return header + payload + bytes(frame)

@@ -33,14 +33,17 @@ def packed_size(tones: np.ndarray | int, pairs: np.ndarray | int) -> np.ndarray 
 
 def unpacked(
     payloads: UInt8[np.ndarray, "packets size"], tones: int, slow: int, fast: int
-) -> Complex[np.ndarray, "packets fast slow tones"]:
-    """The card's packed values, which for each tone run over two axes of antennas."""
+) -> Complex[np.ndarray, "packets slow fast tones"]:
+    """The card's packed values. For each tone, its streams are `slow` and its receivers `fast`.
+
+    That is the order of the tool's own read_csi.c. `csiread` names the two axes the other way round.
+    """
     import csiread
 
     def decode(path: str, count: int) -> np.ndarray:
         log = csiread.Atheros(path, slow, fast, tones=tones, if_report=False, bufsize=count)
         log.read(endian="little")
-        return log.csi.transpose(0, 3, 2, 1)
+        return log.csi.transpose(0, 2, 3, 1)
 
     # Under a header of our own, as `csiread` copies a frame of any length into a fixed buffer.
     header, size = np.zeros(1, _LITTLE), payloads.shape[1]
@@ -79,11 +82,32 @@ def read(content: bytes, request: Request) -> Capture:
         tones, receivers, transmitters = (int(column[rows[0]]) for column in shapes)
         size = int(packed_size(tones, receivers * transmitters))
         payloads = framing.rows_at(content, starts[rows] + _LITTLE.itemsize, size)
-        csi = unpacked(payloads, tones, receivers, transmitters).reshape(len(rows), -1)
+        csi = unpacked(payloads, tones, transmitters, receivers).reshape(len(rows), -1)
         field = FIELDS[tones]
         channels = grid(field, range(transmitters), range(receivers), OCCUPIED[field])
         found.append(Layout(channels, csi, rows, seconds[rows]))
-    capture = layouts.joined("atheros", found, len(starts), damaged)
+    join = functools.partial(_joined, count=len(starts), damaged=damaged)
+    if all(min(_antennas(layout)) == 1 for layout in found):
+        return join(found)
+    return dataclasses.replace(
+        join(found), former=None, misread=lambda: join(list(map(_scrambled, found)))
+    )
+
+
+def _joined(found: list[Layout], count: int, damaged: int) -> Capture:
+    capture = layouts.joined("atheros", found, count, damaged)
     return dataclasses.replace(
         capture, former=functools.partial(former.commonest_antennas, capture)
     )
+
+
+def _antennas(layout: Layout) -> tuple[int, int]:
+    last = layout.channels[-1]
+    return last.transmitter + 1, last.receiver + 1
+
+
+def _scrambled(layout: Layout) -> Layout:
+    """As earlier releases read it, with the receivers taken for the slow axis."""
+    transmitters, receivers = _antennas(layout)
+    csi = layout.csi.reshape(len(layout.csi), receivers, transmitters, -1).swapaxes(1, 2)
+    return layout._replace(csi=csi.reshape(layout.csi.shape))

@@ -62,6 +62,8 @@ class Capture:
     """Where packets differ in their channels: all of them, whole, for a run to select from."""
     former: Callable[[], "Capture"] | None = dataclasses.field(default=None, repr=False)
     """Gives the CSI that release 0.1 read, which its runs need. None if that was the same."""
+    misread: Callable[[], "Capture"] | None = dataclasses.field(default=None, repr=False)
+    """Likewise for release 0.2, which scrambled some antennas and took labels for channels."""
 
     @property
     def packets(self) -> int:

@@ -1,4 +1,4 @@
-"""What release 0.1 made of a file. Its runs stored no list of channels, and expect just that."""
+"""What earlier releases made of a file. Their runs expect just that."""
 
 import contextlib
 import dataclasses
@@ -8,14 +8,35 @@ from jaxtyping import Int
 
 from simid_jax.captures import layouts
 from simid_jax.captures.capture import Capture, Layout, has_signal, keeping
+from simid_jax.captures.channels import Channel
 from simid_jax.errors import InputError
+
+# A second stream on a second antenna, at a subcarrier that the Intel 5300 does not report.
+_OF_ATHEROS = {Channel("ht20", 1, 1, 4), Channel("ht40", 1, 1, 4)}
+
+
+def as_misread(capture: Capture) -> Capture:
+    """As release 0.2 read it. A file that it refused gives the CSI that it gives now."""
+    if capture.misread:
+        with contextlib.suppress(InputError):
+            return dataclasses.replace(capture.misread(), name=capture.name)
+    return capture
+
+
+def may_be_misread(capture: Capture) -> bool:
+    """Whether CSI that an earlier release prepared may hold scrambled antennas, or a label."""
+    if not capture.channels:
+        first = capture.csi[0]
+        return bool(((capture.csi == first).all(0) & (first != 0)).any())
+    held = [layout.channels for layout in capture.layouts] or [capture.channels]
+    return any(not _OF_ATHEROS.isdisjoint(channels) for channels in held)
 
 
 def as_formerly_read(capture: Capture) -> Capture:
-    """Without labels. A file that release 0.1 refused gives the CSI that it gives now."""
-    found = capture
+    """As release 0.1 read it, without labels. A file that it refused gives what 0.2 read."""
+    found = capture if capture.former else as_misread(capture)
     with contextlib.suppress(InputError):
-        found = capture.former() if capture.former else capture
+        found = found.former() if found.former else found
     return Capture(found.csi, capture.format, found.timestamps, name=capture.name)
 
 

@@ -9,17 +9,21 @@ import numpy as np
 
 from simid_jax.captures.capture import Capture, Layout
 from simid_jax.captures.channels import as_text, from_text
+from simid_jax.captures.former import as_misread
+
+_Arrays = Mapping[str, np.ndarray]
 
 
 def packed(capture: Capture, former: Capture) -> bytes:
-    """Its other layouts, and how release 0.1 read it otherwise. Mostly that is nothing."""
-    arrays: dict[str, np.ndarray | None] = {}
-    for index, (channels, *values) in enumerate(capture.layouts):
-        names = (f"{index}/{name}" for name in Layout._fields)
-        arrays.update(zip(names, [np.array(as_text(channels).encode()), *values], strict=True))
+    """Its other layouts, and how earlier releases read it otherwise. Mostly that is nothing."""
+    arrays, misread = _layout_arrays(capture), as_misread(capture)
     same_clock = np.array_equal(former.timestamps, capture.timestamps)  # type: ignore[arg-type]
-    if not (same_clock and np.array_equal(former.csi, capture.csi)):
-        arrays |= _differences(former, capture.csi)
+    if misread is not capture or not (same_clock and np.array_equal(former.csi, capture.csi)):
+        arrays |= _within("former/", _differences(former, capture.csi))
+    if misread is not capture:
+        labels = {"channels": np.array(as_text(tuple(misread.channels or ())).encode())}
+        own = _differences(misread, capture.csi) | _layout_arrays(misread) | labels
+        arrays |= _within("misread/", own)
     present = {name: array for name, array in arrays.items() if array is not None}
     if not present:
         return b""
@@ -33,36 +37,65 @@ def unpacked(capture: Capture, content: bytes) -> Capture:
     if not content:
         return capture
     arrays = dict(np.load(io.BytesIO(content)))
-    count = sum(name.endswith("/positions") for name in arrays)
-    layouts = tuple(
-        Layout(
-            from_text(arrays[f"{index}/channels"].item().decode()),
-            arrays[f"{index}/csi"],
-            arrays[f"{index}/positions"],
-            arrays.get(f"{index}/timestamps"),
+    former = None
+    if "former/columns" in arrays:
+        former = functools.partial(_restored, capture, arrays, "former/")
+
+    def misread() -> Capture:
+        labels = arrays["misread/channels"].item().decode()
+        return dataclasses.replace(
+            _restored(capture, arrays, "misread/"),
+            channels=from_text(labels) if labels else None,
+            layouts=_layouts(arrays, "misread/"),
+            former=former,
         )
-        for index in range(count)
+
+    return dataclasses.replace(
+        capture,
+        layouts=_layouts(arrays),
+        former=former,
+        misread=misread if "misread/columns" in arrays else None,
     )
-    former = functools.partial(_former, capture, arrays) if "former/columns" in arrays else None
-    return dataclasses.replace(capture, layouts=layouts, former=former)
 
 
-def _differences(former: Capture, csi: np.ndarray) -> dict[str, np.ndarray | None]:
+def _within(prefix: str, arrays: dict[str, np.ndarray | None]) -> dict[str, np.ndarray | None]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _layout_arrays(capture: Capture) -> dict[str, np.ndarray | None]:
+    arrays: dict[str, np.ndarray | None] = {}
+    for index, (channels, *values) in enumerate(capture.layouts):
+        names = (f"{index}/{name}" for name in Layout._fields)
+        arrays.update(zip(names, [np.array(as_text(channels).encode()), *values], strict=True))
+    return arrays
+
+
+def _layouts(arrays: _Arrays, prefix: str = "") -> tuple[Layout, ...]:
+    found: list[Layout] = []
+    while f"{prefix}{len(found)}/positions" in arrays:
+        place = f"{prefix}{len(found)}/"
+        channels = from_text(arrays[f"{place}channels"].item().decode())
+        csi, positions = arrays[f"{place}csi"], arrays[f"{place}positions"]
+        found.append(Layout(channels, csi, positions, arrays.get(f"{place}timestamps")))
+    return tuple(found)
+
+
+def _differences(other: Capture, csi: np.ndarray) -> dict[str, np.ndarray | None]:
     """Columns that are also in `csi` are stored as their numbers there, and the others as -1."""
     places = {column.tobytes(): place for place, column in enumerate(csi.T)}
-    columns = np.array([places.get(column.tobytes(), -1) for column in former.csi.T])
-    kind = np.complex64 if np.iscomplexobj(former.csi) else np.float32
+    columns = np.array([places.get(column.tobytes(), -1) for column in other.csi.T])
+    kind = np.complex64 if np.iscomplexobj(other.csi) else np.float32
     return {
-        "former/columns": columns,
-        "former/others": former.csi[:, columns < 0].astype(kind),
-        "former/timestamps": former.timestamps,
+        "columns": columns,
+        "others": other.csi[:, columns < 0].astype(kind),
+        "timestamps": other.timestamps,
     }
 
 
-def _former(capture: Capture, arrays: Mapping[str, np.ndarray]) -> Capture:
-    columns, others = arrays["former/columns"], arrays["former/others"]
+def _restored(capture: Capture, arrays: _Arrays, prefix: str) -> Capture:
+    columns, others = arrays[f"{prefix}columns"], arrays[f"{prefix}others"]
     csi = np.empty((len(others), len(columns)), others.dtype)
     csi[:, columns < 0] = others
     if (columns >= 0).any():
         csi[:, columns >= 0] = capture.csi[:, columns[columns >= 0]]
-    return Capture(csi, capture.format, arrays.get("former/timestamps"))
+    return Capture(csi, capture.format, arrays.get(f"{prefix}timestamps"))

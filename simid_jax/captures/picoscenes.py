@@ -138,7 +138,7 @@ def _qca9300(payloads: np.ndarray, shape: _Shape) -> _Decoded:
     if not 1 <= (streams := int(shape.size // size_of(shape.receivers))) <= 3:
         return None
     payloads = payloads[:, : size_of(shape.receivers * streams)]
-    csi = atheros.unpacked(payloads, shape.tones, streams, shape.receivers).swapaxes(1, 2)
+    csi = atheros.unpacked(payloads, shape.tones, streams, shape.receivers)
     channels = grid(field, range(streams), range(shape.receivers), OCCUPIED[field])
     return channels, csi.reshape(len(csi), -1)
 

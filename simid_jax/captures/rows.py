@@ -20,10 +20,16 @@ def read(
     content: bytes, request: Request, meaning: Callable[[Table], Capture] | None = None
 ) -> Capture:
     """Without a `meaning`, the header or the values tell it."""
-    table = tables.parse(content, request.options.time_unit)
-    if np.iscomplexobj(table.values):
-        return _as_written(table, "complex table")
-    return (meaning or _meaning_of(table))(table)
+
+    def capture_of(table: Table) -> Capture:
+        if np.iscomplexobj(table.values):
+            return _as_written(table, "complex table")
+        return (meaning or _meaning_of(table))(table)
+
+    capture = capture_of(table := tables.parse(content, request.options.time_unit))
+    if not (misread := table.misread):
+        return capture
+    return dataclasses.replace(capture, former=None, misread=lambda: capture_of(misread()))
 
 
 def read_esp32(content: bytes, request: Request) -> Capture:
@@ -71,6 +77,8 @@ def _meaning_of(table: Table) -> Callable[[Table], Capture]:
     if (values[finite] % 1).any():
         return amplitudes
     signed, width = bool((values[finite] < 0).any()), values.shape[1]
+    if table.misread and not signed:  # Stored runs read it without a flag, by its whole width.
+        width = table.misread().values.shape[1]
     if signed != (width in esp32.ROW_LENGTHS):
         raise AmbiguousCapture(
             f"rows of {width} integers may be ESP32 CSI or amplitudes; set "

@@ -1,7 +1,9 @@
 """Finds the numbers, their names and the clock in a text table with a packet in each row."""
 
+import collections
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ _NUMBER = re.compile(r"\s*[-+]?[\d.][\d.,eE+\-ij ]*")
 _IMAGINARY = re.compile(r"\d[ij]\b")
 _TIME_NAME = re.compile(r"(\w+[ _])?(t|ts|time|times|timestamps?|seconds)([ _]\w+)?")
 _NOT_CSI_NAMES = ("index", "id", "seq", "packet", "rssi", "unnamed: 0")
+_LABEL_NAME = re.compile("label|class|target|subj|person|user|participant|volunteer|ident")
 _FEWEST_COLUMNS = 2
 
 
@@ -29,6 +32,8 @@ class Table(NamedTuple):
     seconds: np.ndarray | None = None
     unit_is_evident: bool = False
     """Release 0.1 used only such a clock."""
+    misread: Callable[[], "Table"] | None = None
+    """Gives what release 0.2 read, which took nearly every column of numbers for CSI."""
 
 
 def _separator(lines: Sequence[str]) -> str | None:
@@ -60,8 +65,7 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
                 rows.append(np.array(numeric.split(separator), complex if is_complex else float))
         except ValueError:
             cells = [cell.strip().casefold() for cell in line.split(separator)]
-            is_data = 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
-            if not is_data or any(_TIME_NAME.fullmatch(cell) for cell in cells):
+            if not _is_data(cells) or (not rows and _numbers_columns(cells)):
                 headers[len(cells)] = cells
             else:
                 damaged += 1
@@ -82,6 +86,19 @@ def _rows(lines: Sequence[str]) -> tuple[list[str], np.ndarray, int]:
     numbered = [row for row in rows[:1] if _counts_up(row)]
     skipped = damaged + len(rows) - len(table) - sum(len(row) != width for row in numbered)
     return header, table[1:] if _counts_up(table[0]) else table, skipped
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    """Whether most are numbers, and none names a clock."""
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+    return 2 * numbers > len(cells) and not any(map(_TIME_NAME.fullmatch, cells))
+
+
+def _numbers_columns(cells: Sequence[str]) -> bool:
+    """Whether its numbers rise, as in the header `0,1,2,label`."""
+    numbers = np.array([text.whole_number(cell) for cell in cells])
+    steps = np.diff(numbers[np.isfinite(numbers)])
+    return len(steps) > 1 and (steps > 0).mean() > 0.9
 
 
 def _counts_up(values: np.ndarray) -> bool:
@@ -115,6 +132,20 @@ def _split_columns(header: list[str], table: np.ndarray) -> tuple[list[int], lis
     return [at for at in columns if at not in clocks], clocks
 
 
+def _naming_csi(names: Sequence[str]) -> list[int]:
+    """CSI comes in families of names that differ only in their numbers, as `amp_1` and `amp_2` do.
+
+    Where most columns are in such families, any other column is something else, whatever its name.
+    """
+    stems = [re.sub(r"[\W\d_]+", "", name) for name in names]
+    columns = [at for at, stem in enumerate(stems) if not _LABEL_NAME.search(stem)]
+    columns = columns or list(range(len(names)))
+    sizes = collections.Counter(stems[at] for at in columns)
+    least = max(2, max(sizes.values()) / 4)
+    in_families = [at for at in columns if sizes[stems[at]] >= least]
+    return in_families if len(in_families) >= min(len(columns) / 2, 16) else columns
+
+
 def parse(content: bytes, time_unit: str | None) -> Table:
     """Rows of text, with a packet in each."""
     lines = text.lines_of(content)
@@ -124,6 +155,17 @@ def parse(content: bytes, time_unit: str | None) -> Table:
         raise InputError("it is in no known binary format, and is neither UTF-8 nor UTF-16 text")
     with np.errstate(invalid="ignore", over="ignore"):
         header, rows, skipped = _rows(lines)
+    whole = _table(header, rows, skipped, time_unit)
+    kept = _naming_csi(whole.names)
+    table = whole._replace(names=[whole.names[at] for at in kept], values=whole.values[:, kept])
+    if header and _is_data(header):  # Release 0.2 took such a header for a damaged row.
+        return table._replace(misread=functools.partial(_table, [], rows, skipped, time_unit))
+    return table._replace(misread=lambda: whole) if len(kept) < len(whole.names) else whole
+
+
+def _table(header: list[str], rows: np.ndarray, skipped: int, time_unit: str | None) -> Table:
+    """With every column but the clock and the row numbers."""
+    with np.errstate(invalid="ignore", over="ignore"):
         columns, clocks = _split_columns(header, rows) if len(rows) else ([], [])
     if not columns:
         raise InputError("it holds no intact row of numbers")

@@ -159,7 +159,7 @@ class TrainedModel:
         capture, pipeline = self.pipeline.read(recording, options, name, remarks), self.pipeline
         pipeline = pipeline.reading_as(options)
         windows, marks = pipeline.windows(capture), self.trained.seen.marks
-        learned = check_learned and Fingerprint.of(capture.csi).is_among(marks)
+        learned = check_learned and Fingerprint.of_capture(capture).is_among(marks)
         return _Cut(capture.name, windows, pipeline.seconds(capture, windows), learned)
 
     def _embedded(self, waiting: Sequence[_Cut | InputError]) -> Iterator[Examined | InputError]:

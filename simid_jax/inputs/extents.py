@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from simid_jax.captures import Capture
-from simid_jax.captures.former import as_formerly_read
+from simid_jax.captures.former import as_formerly_read, as_misread
 from simid_jax.errors import InputError
 from simid_jax.inputs.channels import Offer, offer_of
 from simid_jax.signal.windows import longest_stretch, packet_rate
@@ -23,6 +23,8 @@ class Extent(NamedTuple):
     """How many packets have each list of channels, where they have labels."""
     former: "Extent | None" = None
     """As release 0.1 read it, where that differs."""
+    misread: "Extent | None" = None
+    """As release 0.2 read it, where that was wrong."""
 
     @classmethod
     def of(cls, capture: Capture, former: Capture | None = None) -> Self:
@@ -31,7 +33,13 @@ class Extent(NamedTuple):
             shape = capture.csi.shape
             raise InputError(f"{capture.name} has shape {shape}, not [packets, channels]")
         own, earlier = _sizes(capture), _sizes(former or as_formerly_read(capture))
-        return cls(*own, offer_of(capture) or None, None if earlier == own else Extent(*earlier))
+        wrong = as_misread(capture)
+        return cls(
+            *own,
+            offer=offer_of(capture) or None,
+            former=None if earlier == own else Extent(*earlier),
+            misread=None if wrong is capture else Extent(*_sizes(wrong), offer_of(wrong) or None),
+        )
 
 
 def _sizes(capture: Capture) -> tuple[int, int, float | None, float]:

@@ -8,6 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Inexact, Int, UInt64
 
+from simid_jax.captures import Capture
+from simid_jax.captures.former import as_misread
 from simid_jax.inputs.pipeline import WHOLE
 
 _RUN = 8
@@ -37,6 +39,14 @@ class Fingerprint(NamedTuple):
         varied = 2 * (runs[:, 1:] != runs[:, :-1]).sum(1) >= runs.shape[1] - 1
         digest = _hashed(packets.tobytes())
         return cls(digest, np.append(runs[varied] @ _odd_numbers(runs.shape[1]), np.uint64(digest)))
+
+    @classmethod
+    def of_capture(cls, capture: Capture, part: Sequence[float] = WHOLE) -> Self:
+        """As `of`. It is also among the marks of an earlier run that misread the same file."""
+        own, wrong = cls.of(capture.csi, part), as_misread(capture)
+        if wrong is capture:
+            return own
+        return own._replace(runs=np.append(cls.of(wrong.csi, part).runs, own.runs))
 
     def named(self, name: str) -> Self:
         """For a data set in which the name says which recording it is."""

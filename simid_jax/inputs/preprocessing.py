@@ -11,6 +11,7 @@ from jaxtyping import Float
 from simid_jax import settings
 from simid_jax.captures import Capture
 from simid_jax.captures.channels import from_text
+from simid_jax.captures.former import as_misread
 from simid_jax.errors import InputError
 from simid_jax.inputs.channels import AS_FORMERLY_READ, Selection, selected
 from simid_jax.inputs.facts import Packets
@@ -115,6 +116,8 @@ class Preprocessing:
     """A capture's commonest receive antennas stand in for those of the selection."""
     whole_packets: bool = False
     """Resampling takes the nearest packet, and neither averages nor interpolates."""
+    reads_as_0_2: bool = False
+    """For runs of releases up to 0.2, whose weights expect the faults of those readers."""
 
     def __post_init__(self) -> None:
         is_list = self.selection and self.selection != AS_FORMERLY_READ
@@ -172,10 +175,14 @@ class Preprocessing:
         """Time and channels of one window, as the model takes it."""
         return len(kept_samples(self.length, self.step)), self.channels * (1 + self.keep_phase)
 
+    def as_read(self, capture: Capture) -> Capture:
+        """A capture as the readers that the model was trained with gave it."""
+        return as_misread(capture) if self.reads_as_0_2 else capture
+
     def selected(self, capture: Capture) -> Capture:
         """A capture with the model's channels, of the packets that have them."""
         selection = Selection(self.selection, self.any_receivers) if self.selection else None
-        return selected(capture, self.channels, selection)
+        return selected(self.as_read(capture), self.channels, selection)
 
     def stretches(self, capture: Capture, untimed_rate: float | None = None) -> list[Stretch]:
         """A capture's samples. `untimed_rate` is its packet rate if it has no working clock."""

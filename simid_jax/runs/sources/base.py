@@ -132,7 +132,10 @@ class Source:
                         raise
                     yield None
                 else:
-                    yield windows, Fingerprint.of(capture.csi, part)
+                    yield (
+                        windows,
+                        Fingerprint.of_capture(pipeline.preprocessing.as_read(capture), part),
+                    )
 
     def parts(self, table: Table) -> Iterator[tuple[Capture, np.ndarray]]:
         """Each capture once, with the parts of it that neighbouring rows stand for."""

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from simid_jax.captures import Capture
+from simid_jax.captures.former import may_be_misread
 from simid_jax.data.omissions import Omission
 from simid_jax.data.table import Table, canonical
-from simid_jax.inputs import Preprocessing
+from simid_jax.errors import InputError
+from simid_jax.inputs import Pipeline, Preprocessing, Windows
 from simid_jax.inputs.channels import AS_FORMERLY_READ
 from simid_jax.inputs.extents import Extent
+from simid_jax.inputs.fingerprints import Fingerprint
 from simid_jax.inputs.pipeline import Remarks
 from simid_jax.runs.sources.base import SPLIT_FLAGS
 from simid_jax.runs.sources.prepared import Prepared
@@ -38,6 +41,18 @@ class Folder(Prepared):
 
     def captures(self, rows: np.ndarray) -> Iterator[Capture]:
         return map(self.builder.capture_of, self.builder.examples(rows))
+
+    def windows(
+        self, pipeline: Pipeline, table: Table
+    ) -> Iterator[tuple[Windows, Fingerprint] | None]:
+        if not (self.builder.has_current_readers() or pipeline.preprocessing.reads_as_0_2):
+            for capture in filter(may_be_misread, self.captures(np.unique(table.row))):
+                raise InputError(
+                    f"an earlier release prepared {capture.name}, perhaps with scrambled antennas "
+                    f"or a label among its channels; put the files back in {self.builder.root}, or "
+                    "accept that reading with --set=preprocessing.reads_as_0_2=true"
+                )
+        return super().windows(pipeline, table)
 
     def extents(self, table: Table) -> list[Extent]:
         return [entry.extent() for entry in self.builder.entries()]

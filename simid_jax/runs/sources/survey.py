@@ -54,6 +54,13 @@ class Survey:
         extents, labels = self.extents, preprocessing.selection
         if labels == AS_FORMERLY_READ:
             extents, labels = [extent.former or extent for extent in extents], None
+        elif preprocessing.reads_as_0_2:
+            extents = [extent.misread or extent for extent in extents]
+        if preprocessing.reads_as_0_2 and any(extent.misread for extent in self.extents):
+            _log.warning(
+                "This run reads these files as release 0.2 did, with scrambled antennas or with "
+                "columns such as a label among its channels. Train a new run before trusting a score."
+            )
         samples = self._lengths(extents, preprocessing.sample_rate)
         if not (fits := self._fitting(extents, preprocessing)).any():
             if labels and (offer := extents[0].offer):

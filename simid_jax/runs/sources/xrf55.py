@@ -89,4 +89,4 @@ class Xrf55(Prepared):
 
 
 def _is_simids(preprocessing: Preprocessing) -> bool:
-    return dataclasses.replace(preprocessing, unit_gain=False) == XRF55
+    return dataclasses.replace(preprocessing, reads_as_0_2=False, unit_gain=False) == XRF55
