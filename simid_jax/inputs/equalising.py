@@ -102,13 +102,13 @@ class Equalising(NamedTuple):
 
 def telling_facts(table: Table, facts: Sequence[Facts]) -> list[str]:
     """The names of those that predict the person, among recordings that some test compares."""
-    length, gaps, antennas, span, rate, loss, unevenness = np.array(facts).T
+    length, gaps, antennas, span, _, loss, unevenness = np.array(facts).T
     columns = {
-        "packet rate": [np.log(rate / (1 - loss))],
+        "packet rate": [np.log([one.sending_rate for one in facts])],
         "packet loss": [loss],
         "unevenness of packet times": [np.sqrt(unevenness)],
         "length": [np.log(length)],
-        "gaps": [np.log1p(gaps), np.log((1 + span) / length)],
+        "gaps": [np.log1p(gaps), np.where(gaps > 0, span / length, 1)],
         ANTENNAS: [1.0 * (antennas == choice) for choice in np.unique(antennas)],
     }
     role = number(table.role == PROBE)  # Support may be shorter than queries, for everyone.

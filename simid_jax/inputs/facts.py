@@ -38,6 +38,11 @@ class Packets(NamedTuple):
         """The time from the first to the last."""
         return float(self.times[-1] - self.times[0]) if len(self.times) else 0.0
 
+    @property
+    def duration(self) -> float:
+        """Its span, and one more interval for the last packet."""
+        return self.span * len(self.times) / (len(self.times) - 1) if self.span else 1.0
+
 
 def longest(stretches: Sequence[Packets]) -> Packets:
     """The fresh packets of the stretch that lasts longest."""
@@ -65,7 +70,7 @@ class Facts(NamedTuple):
     def of(cls, stretches: Sequence[Packets]) -> Self:
         """Measures a recording."""
         packets = longest(stretches)
-        whole = sum(one.span + 1 for one in stretches), len(stretches) - 1, packets.antennas
+        whole = sum(one.duration for one in stretches), len(stretches) - 1, packets.antennas
         if not packets.span:
             return cls(*whole, 0.0, 1.0, 0.0, 0.0)
         intervals = np.diff(packets.times)
@@ -74,6 +79,11 @@ class Facts(NamedTuple):
             return cls(*whole, packets.span, 1 / mean, 0.0, 0.0)
         unevenness = float(intervals.var()) / mean**2
         return cls(*whole, packets.span, 1 / mean, _loss(intervals), unevenness)
+
+    @property
+    def sending_rate(self) -> float:
+        """Packets for each sample, had none been lost."""
+        return self.rate / (1 - self.loss)
 
     @property
     def spacing(self) -> float:

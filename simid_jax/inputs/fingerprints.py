@@ -74,6 +74,12 @@ class Fingerprint(NamedTuple):
         return bool(len(self.held(sorted_marks)))
 
 
+def overlapping_among(fingerprints: Sequence[Fingerprint]) -> Int[np.ndarray, " recordings"]:
+    """`overlapping`, where every fingerprint is at hand."""
+    marks = np.unique(np.concatenate([one.marks() for one in fingerprints]))
+    return overlapping([one.held(marks) for one in fingerprints])
+
+
 def overlapping(held: Sequence[UInt64[np.ndarray, " held"]]) -> Int[np.ndarray, " recordings"]:
     """For each recording, an earlier one that it shares packets with, or -1 if it is to be kept.
 
