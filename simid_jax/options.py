@@ -184,7 +184,7 @@ class MemoryOptions(Options):
 
     memory_gb: float | None = option(
         "The memory that this process has. Windows beyond a third of it stream from disk. "
-        "Default: the host's.",
+        "Default: the host's, divided among the job's processes on it.",
         least=1e-6,
     )
 

@@ -1,5 +1,6 @@
 """Reads a table's recordings, each on one process, and tells every process what was found."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from simid_jax import devices
 from simid_jax.data.table import ELSEWHERE, GALLERY, Table, number
+from simid_jax.errors import InputError
 from simid_jax.inputs import Pipeline, Windows
 from simid_jax.inputs.equalising import Form
 from simid_jax.inputs.facts import Facts
@@ -62,23 +64,26 @@ def read_in_shares(
     )
     too_short = _TOO_FEW_PACKETS if forms else "being too short between gaps"
     own, digests, fingerprints = [], set(), {}
-    for one, role, is_learned in zip(found, table.role[mine], learned[mine], strict=True):
-        if one is None:
-            own.append(Read(too_short))
-            continue
-        windows, fingerprint = one
-        is_learned = bool(is_learned) or fingerprint.is_among(seen.marks)
-        if is_learned and role not in (GALLERY, ELSEWHERE):
-            own.append(Read("as the run trained on the same packets"))
-        elif (digest := fingerprint.digest) in digests:
-            own.append(Read(_REPEATS))
-        else:
-            digests.add(digest)
-            signals.add(windows.signals)
-            if finds_marks:
-                fingerprints[len(own)] = fingerprint
-            marks, facts = fingerprint.marks(), windows.facts
-            own.append(Read("", windows.starts, windows.static, digest, marks, is_learned, facts))
+    with _refusing_together():
+        for one, role, is_learned in zip(found, table.role[mine], learned[mine], strict=True):
+            if one is None:
+                own.append(Read(too_short))
+                continue
+            windows, fingerprint = one
+            is_learned = bool(is_learned) or fingerprint.is_among(seen.marks)
+            if is_learned and role not in (GALLERY, ELSEWHERE):
+                own.append(Read("as the run trained on the same packets"))
+            elif (digest := fingerprint.digest) in digests:
+                own.append(Read(_REPEATS))
+            else:
+                digests.add(digest)
+                signals.add(windows.signals)
+                if finds_marks:
+                    fingerprints[len(own)] = fingerprint
+                marks, facts = fingerprint.marks(), windows.facts
+                own.append(
+                    Read("", windows.starts, windows.static, digest, marks, is_learned, facts)
+                )
     if finds_marks:
         shares = devices.from_every_process([one.marks for one in own if not one.reason])
         marks = np.unique(np.concatenate([np.zeros(0, np.uint64), *itertools.chain(*shares)]))
@@ -87,6 +92,18 @@ def read_in_shares(
     if jax.process_count() == 1:
         return own, signals.filled()
     return _of_every_process(own, signals.filled(), holder)
+
+
+@contextlib.contextmanager
+def _refusing_together() -> Iterator[None]:
+    """Every process raises if one does, so that none is left waiting for it."""
+    refusal = None
+    try:
+        yield
+    except InputError as error:
+        refusal = error
+    if refusals := [one for one in devices.from_every_process(refusal) if one]:
+        raise refusals[0]
 
 
 def _windows(
