@@ -21,7 +21,7 @@ from simid_jax.data.simulator import Simulator
 from simid_jax.options import DataOptions
 from simid_jax.runs import Source
 
-PEOPLE, SUBCARRIERS = 4, 15
+PEOPLE, SUBCARRIERS, NOISE = 4, 15, 0.3
 TICKS_A_SECOND, LONGEST_SECONDS = 200, 18
 """Every packet is sent on a tick of this clock."""
 
@@ -50,6 +50,7 @@ FAULTS: dict[str, Callable[[int, int], Setup]] = {
     "none": lambda person, session: Setup(),
     "rate": lambda person, session: Setup(rate=RATES[person]),
     "rate_by_sitting": lambda person, session: Setup(rate=RATES[(person + session) % PEOPLE]),
+    "odd_rates": lambda person, session: Setup(rate=(25, 29, 40, 67)[person]),
     "loss": lambda person, session: Setup(loss=LOSSES[person]),
     "bursts": lambda person, session: Setup(loss=LOSSES[person] / 2, burst=10),
     "repeats": lambda person, session: Setup(loss=LOSSES[person], repeats_lost=True),
@@ -97,7 +98,7 @@ class UnequalCaptures(Source):
         count = round(setup.seconds * TICKS_A_SECOND)
         start = round(take * count * (1 - setup.overlap)) if setup.overlap else 0
         shown = self._shown(person, session, 0 if setup.overlap else take, start + count)[start:]
-        ticks = np.arange(0, count, TICKS_A_SECOND // setup.rate)
+        ticks = np.arange(0, count, round(TICKS_A_SECOND / setup.rate))
         ticks += random.integers(0, setup.jitter + 1, len(ticks))
         arrived = (random.random(len(ticks)) >= setup.loss).repeat(setup.burst)[: len(ticks)]
         arrived[[0, -1]] = True
@@ -121,7 +122,7 @@ class UnequalCaptures(Source):
             simulator = Simulator(length=ticks, sample_rate=TICKS_A_SECOND, seed=self._seed)
             recording = simulator.recording(1, 1 + who, 1, person * 100 + take, 1 + session)
             return recording.reshape(ticks, 3, -1)[..., ::2]
-        noise = 20 + random.standard_normal((ticks, *shape))
+        noise = 20 + NOISE * random.standard_normal((ticks, *shape))
         if self._content == "drift":
             return noise + self._random(2, person, session).standard_normal(shape)
         if self._content == "room":

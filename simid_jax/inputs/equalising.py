@@ -17,9 +17,12 @@ from simid_jax.inputs.facts import Facts, Packets
 from simid_jax.signal.windows import nearest
 
 ANTENNAS = "choice of antennas"
+_TIMING = ("packet rate", "packet loss", "unevenness of packet times")
 _SIGNIFICANCE = 0.002  # For each of about twenty tests.
 _ROUNDING = 1e-4
+_SAME_LENGTH = 0.02  # A lost last packet makes no other length.
 _SPARED_SHARE = 0.1
+_SLACK, _BISECTIONS = 1.5, 10
 _DEPTH_OF_RANKS = 0.3
 
 
@@ -45,6 +48,8 @@ class Form:
     packets: int
     spacing: float
     """In samples of the run."""
+    timing_error: float = 0.0
+    """How far its packets are from their ticks, as a root mean square in samples."""
     movement_only: bool = False
 
     def fits(self, facts: Facts) -> bool:
@@ -55,12 +60,26 @@ class Form:
     def taken_from(
         self, stretch: Packets, keep_phase: bool
     ) -> Float[np.ndarray, "packets features"]:
-        """The packet nearest to each tick from the start, and never one packet twice."""
-        order = np.arange(self.packets)
-        chosen = nearest(stretch.times, stretch.times[0] + order * self.spacing)
-        skipped = np.maximum.accumulate(chosen - order).clip(0, len(stretch.times) - self.packets)
-        values = stretch.values[order + skipped]
-        return _movement_of(values, keep_phase) if self.movement_only else values
+        """A packet for each tick from the start, and never one packet twice."""
+        random = np.random.default_rng(zlib.crc32(stretch.values[:1].tobytes()))
+        values = stretch.values[self._chosen(stretch.times - stretch.times[0], random)]
+        return _movement_of(values, keep_phase, random) if self.movement_only else values
+
+    def _chosen(self, times: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """A packet that misses its tick turns movement into noise, so all must miss by as much."""
+        order, scatter = np.arange(self.packets), random.standard_normal(self.packets)
+        ticks = order * self.spacing
+
+        def aiming_off_by(size: float) -> np.ndarray:
+            skipped = nearest(times, ticks + size * scatter) - order
+            return order + np.maximum.accumulate(skipped).clip(0, len(times) - self.packets)
+
+        low, high = 0.0, 2 * self.timing_error
+        for _ in range(_BISECTIONS if high else 0):
+            middle = (low + high) / 2
+            is_short = np.std(times[aiming_off_by(middle)] - ticks) < self.timing_error
+            low, high = (middle, high) if is_short else (low, middle)
+        return aiming_off_by(low)
 
 
 class Equalising(NamedTuple):
@@ -79,12 +98,12 @@ class Equalising(NamedTuple):
         if len(known) < len(table) or not (telling := telling_facts(table, known)):
             return None
         person, is_probe = number(table.person), table.role == PROBE
-        spacing = -_within_reach(-np.array([one.spacing for one in known]), person)
+        spacing, error = _timing(known, person, any(name in telling for name in _TIMING))
         spans, form_of = np.array([one.span for one in known]), {}
         # A household's support may be parts of a capture, and its queries whole ones.
         for side in np.unique(is_probe).tolist():
             span = _within_reach(spans[is_probe == side], person[is_probe == side])
-            form_of[side] = Form(_ticks(span, spacing), spacing, ANTENNAS in telling)
+            form_of[side] = Form(_ticks(span, spacing), spacing, error, ANTENNAS in telling)
         forms = [form_of[side] for side in is_probe.tolist()]
         return cls(telling, forms, np.array(list(map(Form.fits, forms, known))))
 
@@ -102,12 +121,10 @@ class Equalising(NamedTuple):
 
 def telling_facts(table: Table, facts: Sequence[Facts]) -> list[str]:
     """The names of those that predict the person, among recordings that some test compares."""
-    length, gaps, antennas, span, _, loss, unevenness = np.array(facts).T
-    columns = {
-        "packet rate": [np.log([one.sending_rate for one in facts])],
-        "packet loss": [loss],
-        "unevenness of packet times": [np.sqrt(unevenness)],
-        "length": [np.log(length)],
+    length, gaps, antennas, span, _, loss, unevenness, _ = np.array(facts).T
+    timing = np.log([one.sending_rate for one in facts]), loss, np.sqrt(unevenness)
+    columns = {name: [values] for name, values in zip(_TIMING, timing, strict=True)} | {
+        "length": [np.log(length) if np.ptp(np.log(length)) > _SAME_LENGTH else 0 * length],
         "gaps": [np.log1p(gaps), np.where(gaps > 0, span / length, 1)],
         ANTENNAS: [1.0 * (antennas == choice) for choice in np.unique(antennas)],
     }
@@ -156,6 +173,21 @@ def _means(values: np.ndarray, owner: Int[np.ndarray, " recordings"]) -> np.ndar
     return (np.bincount(owner, values) / np.bincount(owner))[owner]
 
 
+def _timing(facts: Sequence[Facts], person: np.ndarray, must_match: bool) -> tuple[float, float]:
+    """A spacing and a timing error that the sparsest person's recordings can meet."""
+
+    def worst(values: Sequence[float] | np.ndarray) -> float:
+        return -_within_reach(-np.asarray(values), person)
+
+    spacing, rates = worst([one.spacing for one in facts]), np.array([one.rate for one in facts])
+    is_even = not any(one.unevenness for one in facts)
+    if not must_match or (is_even and np.allclose(spacing * rates, np.round(spacing * rates))):
+        return spacing, 0.0
+    # Even the sparsest recording needs packets to spare, and room below the common error.
+    error = worst([one.timing_error for one in facts])
+    return max(spacing, _SLACK * worst(1 / rates)), _SLACK**0.5 * error
+
+
 def _within_reach(values: np.ndarray, person: np.ndarray) -> float:
     """The most that everyone reaches, but for the lowest tenth of their recordings."""
     order = np.lexsort((values, person))
@@ -167,13 +199,13 @@ def _ticks(span: float, spacing: float) -> int:
     return int(span / spacing + _ROUNDING) + 1
 
 
-def _movement_of(values: np.ndarray, keep_phase: bool) -> np.ndarray:
-    """Each channel's amplitudes as ranks, and the channels in a random order.
+def _movement_of(values: np.ndarray, keep_phase: bool, random: np.random.Generator) -> np.ndarray:
+    """Each channel's amplitudes as ranks, under as much noise, and the channels in a random order.
 
-    An antenna has its own level, noise and pattern across subcarriers. None of those is left.
+    An antenna has its own level, noise and pattern across subcarriers. This hides all three.
     """
     amplitudes = np.hypot(*np.split(values, 2, axis=1)) if keep_phase else values
-    random = np.random.default_rng(zlib.crc32(amplitudes.tobytes()))
-    ranks = np.lexsort((random.random(amplitudes.shape), amplitudes), axis=0).argsort(0)
-    levelled = 1 + _DEPTH_OF_RANKS * ((random.permutation(ranks, axis=1) + 0.5) / len(ranks) - 0.5)
+    tie_breaks, noise = random.random((2, *amplitudes.shape))
+    ranks = (np.lexsort((tie_breaks, amplitudes), axis=0).argsort(0) + 0.5) / len(amplitudes)
+    levelled = 1 + _DEPTH_OF_RANKS * (random.permutation(ranks, axis=1) - noise)
     return np.hstack([levelled, 0 * levelled]) if keep_phase else levelled

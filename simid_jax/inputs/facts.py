@@ -3,6 +3,7 @@
 Resampling, bridging lost packets and mirroring a short recording all leave marks that a model can see.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -50,7 +51,7 @@ def longest(stretches: Sequence[Packets]) -> Packets:
 
 
 class Facts(NamedTuple):
-    """Times are in samples of the run. The last four facts are those of the longest stretch."""
+    """Times are in samples of the run. The last five facts are those of the longest stretch."""
 
     length: float
     """Of all stretches together."""
@@ -65,6 +66,8 @@ class Facts(NamedTuple):
     """The share of packets that are missing, going by the usual interval between two."""
     unevenness: float
     """The variance of those intervals, over their mean squared. Jitter and loss both raise it."""
+    timing_error: float
+    """The root mean square of the time from a random moment to the nearest packet."""
 
     @classmethod
     def of(cls, stretches: Sequence[Packets]) -> Self:
@@ -72,13 +75,14 @@ class Facts(NamedTuple):
         packets = longest(stretches)
         whole = sum(one.duration for one in stretches), len(stretches) - 1, packets.antennas
         if not packets.span:
-            return cls(*whole, 0.0, 1.0, 0.0, 0.0)
+            return cls(*whole, 0.0, 1.0, 0.0, 0.0, 0.0)
         intervals = np.diff(packets.times)
         mean = packets.span / len(intervals)
-        if np.ptp(intervals) < 1e-6 * mean:
-            return cls(*whole, packets.span, 1 / mean, 0.0, 0.0)
+        error = math.sqrt(intervals @ intervals**2 / (12 * packets.span))
+        if np.ptp(intervals) < 1e-3 * mean:
+            return cls(*whole, packets.span, 1 / mean, 0.0, 0.0, error)
         unevenness = float(intervals.var()) / mean**2
-        return cls(*whole, packets.span, 1 / mean, _loss(intervals), unevenness)
+        return cls(*whole, packets.span, 1 / mean, _loss(intervals), unevenness, error)
 
     @property
     def sending_rate(self) -> float:
