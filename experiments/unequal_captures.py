@@ -118,7 +118,7 @@ class UnequalCaptures(Source):
         """[ticks, 3 antennas, subcarriers]. A longer one begins with a shorter one."""
         random, shape = self._random(1, person, session, take), (3, SUBCARRIERS)
         if self._content in ("shuffled", "people"):
-            who = person if self._content == "people" else random.integers(PEOPLE)
+            who = person if self._content == "people" else int(random.integers(PEOPLE))
             simulator = Simulator(length=ticks, sample_rate=TICKS_A_SECOND, seed=self._seed)
             recording = simulator.recording(1, 1 + who, 1, person * 100 + take, 1 + session)
             return recording.reshape(ticks, 3, -1)[..., ::2]

@@ -1,15 +1,20 @@
 """What goes into a gallery: usable names, each recording once, and a folder's files by person."""
 
+import dataclasses
 import hashlib
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 
 from simid_jax.data import labelling
 from simid_jax.data.table import canonical, natural_order
-from simid_jax.deploy.gallery_file import Roll
+from simid_jax.deploy.gallery_file import MARKS_EACH, Roll
 from simid_jax.errors import InputError, listing
 from simid_jax.files import AnyPath
+from simid_jax.identification import Evidence
+from simid_jax.inputs.facts import Facts
+from simid_jax.inputs.fingerprints import Fingerprint, overlapping
 
 _SAME_WITHIN = 1e-4
 _JOINERS = str.maketrans("", "", "\u200c\u200d")  # Invisible, and part of Persian names and emoji.
@@ -48,6 +53,33 @@ def files_by_person(
         )
         for file in natural_order(labels)
     ]
+
+
+def roll_of(
+    model: str,
+    people: Sequence[str],
+    evidence: Evidence,
+    facts: Sequence[Facts | None],
+    fingerprints: Sequence[Fingerprint | None],
+) -> Roll:
+    """New recordings, each under its own name."""
+    roll = Roll.of_embeddings(model, people, [1] * len(people), evidence.embeddings)
+    for row, (own, fingerprint) in enumerate(zip(facts, fingerprints, strict=True)):
+        if own and fingerprint:
+            roll.facts[row], roll.digests[row] = own, fingerprint.digest
+            roll.marks[row] = fingerprint.spread_marks(MARKS_EACH)
+    columns = {name: column for name, column in vars(evidence).items() if name != "points"}
+    return dataclasses.replace(roll, **columns)
+
+
+def with_overlaps(roll: Roll, newest: Sequence[Fingerprint | None]) -> Roll:
+    """Marks those of its last recordings that share packets with one before them."""
+    before, nothing = len(roll.person) - len(newest), np.zeros(0, np.uint64)
+    marks = np.setdiff1d(roll.marks, np.uint64(0))
+    stored = roll.marks[:before][~roll.overlaps[:before]].ravel()
+    held = [stored[stored > 0], *(one.held(marks) if one else nothing for one in newest)]
+    overlaps = np.r_[roll.overlaps[:before], overlapping(held)[1:] >= 0]
+    return dataclasses.replace(roll, overlaps=overlaps)
 
 
 def first_copies(roll: Roll) -> np.ndarray:

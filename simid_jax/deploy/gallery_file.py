@@ -13,13 +13,19 @@ import filelock
 import numpy as np
 import safetensors.numpy
 from etils import epath
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
 from simid_jax.errors import InputError, listing
 from simid_jax.files import check_format, is_remote, remove_partial_files, write_atomically
+from simid_jax.inputs.facts import Facts
 
-FORMAT_VERSION = 2
-_COLUMNS = ("embeddings", "windows", "scatter", "learned", "session")
+FORMAT_VERSION = 3
+MARKS_EACH = 16
+_COLUMNS = (
+    *("embeddings", "windows", "scatter", "learned", "session"),
+    *("facts", "digests", "marks", "overlaps"),
+)
+_COLUMNS_OF_FORMAT = {1: _COLUMNS[:1], 2: _COLUMNS[:5], 3: _COLUMNS}
 
 
 def folded(name: str) -> str:
@@ -45,6 +51,14 @@ class Roll:
     learned: Bool[np.ndarray, " recordings"]
     session: Int[np.ndarray, " recordings"]
     """A hash of its label, or 0 for none."""
+    facts: Float[np.ndarray, "recordings facts"]
+    """Its `Facts`. NaN where those are not known, as before format 3."""
+    digests: UInt64[np.ndarray, " recordings"]
+    """Of its packets, or 0."""
+    marks: UInt64[np.ndarray, "recordings marks"]
+    """Hashes of a few of its packets, or 0."""
+    overlaps: Bool[np.ndarray, " recordings"]
+    """Whether it shares packets with one that was enrolled before it."""
 
     @classmethod
     def of_embeddings(
@@ -69,6 +83,10 @@ class Roll:
             unknown,
             unknown.astype(bool),
             np.full(len(person), session, np.int64),
+            facts=np.full((len(person), len(Facts._fields)), np.nan),
+            digests=np.zeros(len(person), np.uint64),
+            marks=np.zeros((len(person), MARKS_EACH), np.uint64),
+            overlaps=np.zeros(len(person), bool),
         )
 
     def counts(self) -> dict[str, int]:
@@ -120,9 +138,8 @@ class GalleryFile:
             check_format(self.path, header["format_version"], FORMAT_VERSION)
             names, counts = list(header["people"]), list(header["people"].values())
             roll = Roll.of_embeddings(header["model"], names, counts, tensors["embeddings"])
-            if header["format_version"] == 1:
-                return roll
-            return Roll(roll.model, names, roll.person, *(tensors[name] for name in _COLUMNS))
+            stored = _COLUMNS_OF_FORMAT[header["format_version"]]
+            return Roll(**vars(roll) | {name: tensors[name] for name in stored})
         except (
             safetensors.SafetensorError,
             KeyError,

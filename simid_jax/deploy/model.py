@@ -1,5 +1,6 @@
 """A finished run, ready to embed captures or to move into other JAX code."""
 
+import copy
 import dataclasses
 import functools
 import os
@@ -20,6 +21,8 @@ from simid_jax.evaluation.embedding import Embedder, embed_batch
 from simid_jax.identification import Embedded, Evidence, Identifier, Space
 from simid_jax.identification.evidence import mean_embeddings
 from simid_jax.inputs import Recording, Windows
+from simid_jax.inputs.equalising import Form
+from simid_jax.inputs.facts import Facts
 from simid_jax.inputs.fingerprints import Fingerprint
 from simid_jax.inputs.pipeline import Remarks
 from simid_jax.methods import Method, with_weights
@@ -40,6 +43,14 @@ class Examined(NamedTuple):
     """When each window starts and ends, if the file or a sample rate tells."""
     learned: bool
     """Whether the model was trained on it. False unless that was asked."""
+    fingerprint: Fingerprint | None = None
+    """None unless that was asked, and for a picture."""
+    facts: Facts | None = None
+
+    @property
+    def digest(self) -> int:
+        """Its fingerprint's, or 0."""
+        return self.fingerprint.digest if self.fingerprint else 0
 
 
 class _Cut(NamedTuple):
@@ -47,6 +58,7 @@ class _Cut(NamedTuple):
     windows: Windows
     seconds: np.ndarray | None = None
     learned: bool = False
+    fingerprint: Fingerprint | None = None
 
 
 class TrainedModel:
@@ -81,6 +93,12 @@ class TrainedModel:
     def identifier(self, enrolled: Evidence, person: np.ndarray, learned: bool) -> Identifier:
         """What a gallery of these recordings decides with, and so the test of open sets too."""
         return Identifier(self.space, self.trained.calibration, enrolled, person, learned)
+
+    def in_form(self, form: Form) -> "TrainedModel":
+        """The same model, which first cuts each recording down as a test may."""
+        other = copy.copy(self)
+        other.pipeline = dataclasses.replace(self.pipeline, form=form)
+        return other
 
     def knows(self, people: Iterable[str]) -> bool:
         """Whether it was trained on anyone by one of these names."""
@@ -159,8 +177,9 @@ class TrainedModel:
         capture, pipeline = self.pipeline.read(recording, options, name, remarks), self.pipeline
         pipeline = pipeline.reading_as(options)
         windows, marks = pipeline.windows(capture), self.trained.seen.marks
-        learned = check_learned and Fingerprint.of_capture(capture).is_among(marks)
-        return _Cut(capture.name, windows, pipeline.seconds(capture, windows), learned)
+        fingerprint = Fingerprint.of_capture(capture) if check_learned else None
+        learned = fingerprint is not None and fingerprint.is_among(marks)
+        return _Cut(capture.name, windows, pipeline.seconds(capture, windows), learned, fingerprint)
 
     def _embedded(self, waiting: Sequence[_Cut | InputError]) -> Iterator[Examined | InputError]:
         by_shape: dict[tuple[int, ...], list[np.ndarray]] = {}  # Pictures differ from windows.
@@ -175,7 +194,9 @@ class TrainedModel:
             if isinstance(cut, InputError):
                 yield cut
             elif np.isfinite(rows := next(embedded[cut.windows.signals.shape[1:]])).all():
-                yield Examined(cut.name, Embedded(rows, cut.windows.starts), *cut[2:])
+                name, windows, seconds, learned, fingerprint = cut
+                embedding = Embedded(rows, windows.starts)
+                yield Examined(name, embedding, seconds, learned, fingerprint, windows.facts)
             else:
                 yield InputError(f"{cut.name} gives an embedding that is not finite")
 

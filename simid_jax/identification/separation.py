@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from simid_jax.data.table import number, session_ranks
 from simid_jax.evaluation.intervals import wilson
+from simid_jax.evaluation.safeguards import Safeguards
 from simid_jax.identification.evidence import Evidence
 from simid_jax.identification.identifier import FALSE_ACCEPT_RATE, Identifier
 
@@ -41,6 +42,10 @@ class Separation(NamedTuple):
     people: list[PersonCheck]
     across_sessions: bool = False
     """Whether all were checked on a session of which none of their recordings stayed."""
+    safeguards: Safeguards | None = None
+    """What was done so that only the person can be recognised."""
+    unequal: Sequence[str] = ()
+    """Facts of the captures that predict the person. There is no score without those captures."""
 
 
 def separation(

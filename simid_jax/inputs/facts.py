@@ -97,6 +97,10 @@ class Facts(NamedTuple):
 
 def _loss(intervals: np.ndarray) -> float:
     # Even where two packets in three are lost, a quarter of the intervals are the usual one.
-    short = np.quantile(intervals[intervals > 0], 0.25)
+    short = np.quantile(intervals[intervals > 0], 0.25, method="lower")
     usual = np.median(intervals[(intervals > short / 2) & (intervals < 1.5 * short)])
-    return float(1 - len(intervals) / np.round(intervals / usual).clip(1).sum())
+    steps = np.round(intervals / usual).clip(1)
+    # A lost packet leaves a whole multiple. Packets that merely come in bursts leave any interval.
+    if not (steps > 1).any() or np.abs(intervals / usual - steps)[steps > 1].mean() > 0.2:
+        return 0.0
+    return float(1 - len(intervals) / steps.sum())

@@ -62,6 +62,10 @@ class Fingerprint(NamedTuple):
         spacing = int(np.clip(len(self.runs) // _MARKS_EACH, 1, _WIDEST_SPACING))
         return np.r_[self.runs[::-spacing], self.runs[:1], self.runs[-2:-1]]
 
+    def spread_marks(self, count: int) -> UInt64[np.ndarray, " count"]:
+        """Exactly so many of the runs, from the first to the last."""
+        return self.runs[np.linspace(0, max(0, len(self.runs) - 2), count).astype(int)]
+
     def held(self, sorted_marks: UInt64[np.ndarray, " marks"]) -> UInt64[np.ndarray, " held"]:
         """Those of the marks that are among its runs."""
         if not len(sorted_marks):

@@ -6,6 +6,7 @@ import numpy as np
 
 from simid_jax.deploy.gallery import Identification, Visit
 from simid_jax.identification.separation import Separation
+from simid_jax.report.summary import safeguard_lines
 from simid_jax.report.tables import aligned, percent
 
 _UNKNOWN = "(unknown)"
@@ -46,7 +47,17 @@ def people_table(check: Separation) -> str:
 
 
 def verdict(check: Separation) -> str:
-    """A sentence or two on whether the gallery is of any use."""
+    """A few sentences on whether the gallery is of any use."""
+    return " ".join([*safeguard_lines(check.safeguards or {}), _finding(check)])
+
+
+def _finding(check: Separation) -> str:
+    if check.unequal:
+        return (
+            f"The gallery was not checked, since these facts of its captures would give the person "
+            f"away: {', '.join(check.unequal)}. Enrol all of its files in one command, and the check "
+            "makes those equal."
+        )
     if check.told_apart is None or check.named is None:
         return "To check a gallery takes two people, and a second recording of someone."
     figures = (
@@ -58,6 +69,8 @@ def verdict(check: Separation) -> str:
         figures += (
             " The model was trained on all of these, so new ones will fare worse: enrol some."
         )
+    if "equalised" in (check.safeguards or {}):
+        figures += " The gallery keeps the whole recordings, so capture everyone in the same way."
     opening = {
         "good": "People are told apart well, in recordings like these.",
         "weak": "This gallery is weak: more or longer recordings would help.",

@@ -27,8 +27,8 @@ def safeguard_lines(results: Safeguards) -> list[str]:
         lines.append(equalised_line(results["equalised"]))
     if count := results.get("shared_packets"):
         lines.append(
-            f"Some test recordings share packets. {count:,} of them were left out, so that no two "
-            "of the rest do."
+            f"Some recordings share packets, so the test leaves out {count:,}, and no two of the "
+            "rest share any."
         )
     return lines
 

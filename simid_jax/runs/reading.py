@@ -109,7 +109,7 @@ def _refusing_together() -> Iterator[None]:
 def _windows(
     source: Source, pipeline: Pipeline, table: Table, forms: Sequence[Form]
 ) -> Iterator[tuple[Windows, Fingerprint] | None]:
-    form_of = forms or [None] * len(table)
+    form_of: Sequence[Form | None] = forms or [None] * len(table)
     for form, rows in itertools.groupby(range(len(table)), form_of.__getitem__):
         yield from source.windows(
             dataclasses.replace(pipeline, form=form), table[np.array([*rows])]
