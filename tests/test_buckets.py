@@ -61,6 +61,8 @@ def folder_builder():
 
 def test_every_command_takes_a_bucket(simid, emulator, tmp_path):
     put_captures()
+    found = answer_of(simid("inspect", ROOT / "source", PATTERN, *DATA[2:], "--json"))
+    assert found["everyone"]["recordings"] == 32
     run, flags = f"--workdir={ROOT}/run", (*DATA, PATTERN, *TINY_FLAGS, "--json")
     results = answer_of(simid("train", run, *flags, "--profile"))
     assert json.loads((ROOT / "run/results.json").read_text()) == results

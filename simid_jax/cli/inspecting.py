@@ -1,5 +1,8 @@
-"""`inspect`, which needs no JAX."""
+"""`inspect`. For a single file it needs no JAX."""
 
+import contextlib
+import dataclasses
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -8,27 +11,67 @@ from simid_jax.captures import read_capture
 from simid_jax.captures.channels import as_text
 from simid_jax.cli.answers import Answer
 from simid_jax.cli.flags import Flags
-from simid_jax.cli.options import Destination, output_file
+from simid_jax.cli.options import FOLDER_FLAGS, Plot, output_file
+from simid_jax.errors import InputError
+from simid_jax.files import absolute
 from simid_jax.inputs.preprocessing import check_signal
-from simid_jax.options import CaptureOptions
+from simid_jax.options import CaptureOptions, DataOptions
 from simid_jax.report.plots import figure_format, plot_capture
 from simid_jax.signal.windows import elapsed, packet_rate
 
 
 def inspect(flags: Flags, files: list[str]) -> Answer:
     """`simid inspect`."""
-    plot = output_file(flags(Destination).out or f"{Path(files[0]).name}.png", files)
+    data = flags(DataOptions)
+    if not (files or data.manifest):
+        raise InputError("inspect takes FILE, FOLDER with --pattern, or --manifest")
+    if not files:
+        return _of_folder(flags, None)
+    if absolute(files[0]).is_dir():
+        return _of_folder(flags, files[0])
+    for flag in sorted(data.given().keys() & {*FOLDER_FLAGS}):
+        raise InputError(f"--{flag} needs a folder, and {files[0]} is not one")
+    return _of_file(flags, files[0])
+
+
+def _of_folder(flags: Flags, folder: str | None) -> Answer:
+    from simid_jax import runs
+    from simid_jax.report import advice
+
+    if flags(Plot).out:
+        raise InputError("--out is for the plot of a single file; for a folder, use --json")
+    log = logging.getLogger("simid_jax")
+    with contextlib.ExitStack() as stack:
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.WARNING)  # The answer repeats the notes that training gives.
+        try:
+            found = runs.inspect(dataclasses.replace(flags(DataOptions), source=folder))
+        except InputError as error:  # This command has no such flag.
+            message = (
+                str(error).replace("--source=", "").replace("--source", folder or "the folder")
+            )
+            raise InputError(message) from error
+    words = {
+        "verdict": advice.verdict(found),
+        "can_show": advice.can_show(found),
+        "record_next": advice.record_next(found),
+    }
+    return Answer(words | found, advice.described(found))
+
+
+def _of_file(flags: Flags, file: str) -> Answer:
+    plot = output_file(flags(Plot).out or f"{Path(file).name}.png", [file])
     figure_format(plot)
-    capture = read_capture(files[0], flags(CaptureOptions), report=False)
+    capture = read_capture(file, flags(CaptureOptions), report=False)
     check_signal(capture.csi, capture.name)
     rate = None if capture.timestamps is None else packet_rate(capture.timestamps)
     seconds = elapsed(capture.timestamps) if rate and capture.timestamps is not None else None
     if seconds is None and (stated := flags(CaptureOptions).sample_rate):
         seconds = np.arange(len(capture.csi)) / stated
     amplitude = np.abs(capture.csi) if np.iscomplexobj(capture.csi) else capture.csi
-    plot_capture(amplitude, seconds, plot, files[0])
+    plot_capture(amplitude, seconds, plot, file)
     document = {
-        "file": files[0],
+        "file": file,
         "format": capture.format,
         "packets": capture.packets,
         "skipped": capture.skipped,

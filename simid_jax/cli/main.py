@@ -2,10 +2,12 @@
 
 import atexit
 import contextlib
+import dataclasses
 import gc
 import importlib
 import json
 import sys
+from collections.abc import Collection
 from typing import NamedTuple, NoReturn
 
 import simid_jax
@@ -33,11 +35,17 @@ class Command(NamedTuple):
     """A function of the flags and the files that returns an `Answer`."""
     options: tuple[type[Options], ...]
     files: str = ""
+    without: Collection[str] = ()
+    """Fields of the `options` that are not flags of this command."""
+
+
+def _flags_of(kind: type[Options]) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind)}
 
 
 _FILE_COUNTS = {
     "": range(1),
-    "FILE": range(1, 2),
+    "[FILE_OR_FOLDER]": range(2),
     "FILE...": range(1, sys.maxsize),
     "RUN_OR_SWEEP...": range(1, sys.maxsize),
     "[FILE...]": range(sys.maxsize),
@@ -77,10 +85,11 @@ COMMANDS = {
         (own.Run, DataOptions, MemoryOptions, ClusterOptions),
     ),
     "inspect": Command(
-        "Say what a capture holds, and plot it to --out (default: NAME.png here).",
+        "Say what a labelled folder can show, or what one capture holds.",
         "inspecting.inspect",
-        (CaptureOptions, own.Destination),
-        "FILE",
+        (DataOptions, own.Plot),
+        "[FILE_OR_FOLDER]",
+        without=_flags_of(DataOptions) - _flags_of(CaptureOptions) - {*own.FOLDER_FLAGS},
     ),
     "embed": Command(
         "Write one embedding for each file to a .npy file.",
@@ -131,7 +140,7 @@ def dispatch(arguments: list[str]) -> None:
         return
     command, at = COMMANDS[name], arguments.index(name)
     usage = f"simid {name} [flags] {command.files}\n\n{command.summary}"
-    flags = Flags(usage, *command.options, own.Imports, own.Output)
+    flags = Flags(usage, *command.options, own.Imports, own.Output, without=command.without)
     files = flags.parse(arguments[:at] + arguments[at + 1 :])
     if len(files) not in _FILE_COUNTS[command.files]:
         raise InputError(

@@ -7,6 +7,9 @@ from collections.abc import Sequence
 from simid_jax.errors import InputError
 from simid_jax.options import Options, option
 
+FOLDER_FLAGS = ("pattern", "manifest", "session_order", "data_dir")
+"""The fields of `DataOptions` that `inspect` takes for a folder."""
+
 
 def required(flag: str, value: str | None) -> str:
     """The value of a flag that must be given."""
@@ -72,6 +75,13 @@ class Destination(Options):
     """Where a result goes."""
 
     out: str | None = option("The file to write.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plot(Options):
+    """Where the figure of one capture goes."""
+
+    out: str | None = option("For one capture: the plot to write. Default: NAME.png here.")
 
 
 @dataclasses.dataclass(frozen=True)
