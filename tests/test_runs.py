@@ -92,7 +92,11 @@ def test_a_failed_extension_leaves_the_run_as_it_was_and_resumes(
     tiny_run, small_data, tmp_path, monkeypatch, caplog
 ):
     run, calm = (shutil.copytree(tiny_run, tmp_path / name) for name in ("run", "calm"))
-    before, longer, real_save = files_of(run), TrainOptions(steps=40), checkpoints.orbax.save
+    before, longer, real_save = (
+        files_of(run),
+        TrainOptions(steps=40),
+        checkpoints.orbax.save_checkpointables,
+    )
 
     def save_until_full(path, *arguments, **options):
         if int(path.name) == 40:
@@ -100,7 +104,7 @@ def test_a_failed_extension_leaves_the_run_as_it_was_and_resumes(
         real_save(path, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="the disk is full"):
-        patch.setattr(checkpoints.orbax, "save", save_until_full)
+        patch.setattr(checkpoints.orbax, "save_checkpointables", save_until_full)
         runs.train(run, small_data, longer, QUICK, EVERY_CALL)
     assert files_of(run) == before
 
@@ -137,7 +141,7 @@ def test_a_folder_of_other_things_is_not_overwritten(tmp_path, small_data):
 def test_a_full_disk_or_a_damaged_checkpoint_loses_only_the_newest_work(
     small_data, small_run, tmp_path, monkeypatch, caplog
 ):
-    real_save = checkpoints.orbax.save
+    real_save = checkpoints.orbax.save_checkpointables
 
     def save_until_full(path, *arguments, **options):
         if int(path.name) > 10:
@@ -145,7 +149,7 @@ def test_a_full_disk_or_a_damaged_checkpoint_loses_only_the_newest_work(
         real_save(path, *arguments, **options)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="the disk is full"):
-        patch.setattr(checkpoints.orbax, "save", save_until_full)
+        patch.setattr(checkpoints.orbax, "save_checkpointables", save_until_full)
         runs.train(tmp_path, small_data, OPTIONS, QUICK, EVERY_CALL)
     newest = max((tmp_path / "checkpoints").iterdir(), key=lambda path: int(path.name))
     largest = max(
@@ -165,7 +169,10 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_keeps_a_good_checkpoint(smal
     with pytest.raises(InputError, match="stopped being finite"):
         runs.train(tmp_path, small_data, options, QUICK, EVERY_CALL)
     assert not (tmp_path / "model.safetensors").exists()
-    saved = [checkpoints.orbax.load(path) for path in (tmp_path / "checkpoints").iterdir()]
+    saved = [
+        checkpoints.orbax.load_checkpointables(path)["state"]
+        for path in (tmp_path / "checkpoints").iterdir()
+    ]
     assert saved and all(
         np.isfinite(v).all() for tree in saved for k, v in tree.items() if "params" in k
     )

@@ -16,7 +16,9 @@ from conftest import QUICK
 
 import simid_jax
 from simid_jax import Gallery, runs
-from simid_jax.options import TrainOptions
+from simid_jax.options import DataOptions, TrainOptions
+from simid_jax.runs.jobs import prepare_job
+from simid_jax.runs.shelf import Shelf
 from simid_jax.storage import RunFolder
 from simid_jax.storage.config import FORMAT_VERSION
 
@@ -67,6 +69,20 @@ def test_an_unfinished_run_ends_as_it_would_have(expected, caplog):
     np.testing.assert_allclose(
         found[:, :-8], np.array(expected["embeddings"]["run"])[:, :-8], atol=1e-2
     )
+
+
+def test_a_sweep_goes_on_without_its_flags(expected):
+    before = simid_jax.load("sweep/learning_rate=0.001/seed1").trained.identity
+    (run,) = runs.sweep("sweep", seeds=[1], grid={"learning_rate": [0.001]})["runs"]
+    assert run["results"]["few_shot"][0]["accuracy"] == expected["accuracies"][0]
+    assert simid_jax.load(run["workdir"]).trained.identity == before
+    request = json.loads(Path("sweep/request.json").read_text())
+    assert (request["seeds"], len(request["settings"])) == ([0, 1], 2)
+    assert request["data"]["pattern"] == "{person}/{take}.npy" and request["test"]["shots"] == [1]
+
+    seed2 = "sweep/learning_rate=0.001/seed2", DataOptions(), TrainOptions(seed=2), QUICK, Shelf()
+    new = prepare_job(*seed2, like=RunFolder(run["workdir"])).config
+    assert (new.recipe.seed, new.recipe.steps, new.model.encoder.settings.widths) == (2, 4, (8,))
 
 
 def test_a_sweep_is_compared(expected):

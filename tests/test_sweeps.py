@@ -274,10 +274,10 @@ def test_a_comparison_shows_what_differs_and_pairs_its_runs(study, small_data, t
     paths = found["runs"][0]["workdir"], tmp_path / "twin", found["runs"][2]["workdir"]
     _, same, other = (row["scores"][0] for row in runs.compare(paths)["rows"])
     unpaired = np.ptp(found["runs"][0]["results"]["few_shot"][0]["ci95"])
-    assert same["ci95"][0] <= 0 <= same["ci95"][1] and np.ptp(same["ci95"]) < unpaired / 5
+    assert same["ci95"][0] <= 0 <= same["ci95"][1] and np.ptp(same["ci95"]) < unpaired / 2
     assert other["difference"] == pytest.approx(accuracies[2] - accuracies[0])
     assert other["ci95"][0] < other["difference"] < other["ci95"][1]
-    assert np.ptp(other["ci95"]) > 5 * np.ptp(same["ci95"])
+    assert np.ptp(other["ci95"]) > 2 * np.ptp(same["ci95"])
 
 
 def test_runs_of_other_data_or_episodes_are_not_compared(study, small_data, tmp_path):

@@ -55,6 +55,10 @@ class Flags:
         fields = [field for field in dataclasses.fields(kind) if field.name in self._fields]
         return kind(**{field.name: self._value(field) for field in fields})
 
+    def has_any(self, kind: type[Options]) -> bool:
+        """Whether one of its flags was given, even at its default."""
+        return any(self._values[field.name].present for field in dataclasses.fields(kind))
+
     def _value(self, field: dataclasses.Field[Any]) -> Any:
         value = self._values[field.name].value
         if value in ("", []):

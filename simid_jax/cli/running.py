@@ -81,11 +81,15 @@ def train(flags: Flags, files: list[str]) -> Answer | None:
 def sweep(flags: Flags, files: list[str]) -> Answer | None:
     """`simid sweep`. It fails only if every run does."""
     own = flags(Sweep)
+    data, options, evaluation, runtime = training_options(flags)
     study = runs.sweep(
         _workdir(flags),
-        *training_options(flags),
+        data,
+        options,
+        evaluation if flags.has_any(EvaluationOptions) else None,
+        runtime,
         seeds=own.seeds,
-        grid=parse_grid(own.grid or []),
+        grid=parse_grid(own.grid) if own.grid else None,
         folds=own.folds,
     )
     failed = all(run["error"] for run in study["runs"])

@@ -2,9 +2,8 @@
 
 import csv
 import io
-import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
@@ -12,22 +11,22 @@ from etils import epath
 
 from simid_jax.data.table import natural_order
 from simid_jax.errors import InputError
-from simid_jax.evaluation.intervals import bootstrap_weights, central_95
 from simid_jax.files import absolute, read_json
+from simid_jax.report.differences import Answers, difference_interval
+from simid_jax.report.differing import Settings, differing, seed_and_settings
+from simid_jax.report.summary import safeguard_lines
 from simid_jax.storage.results import (
     PREDICTIONS,
     PREDICTIONS_ACROSS,
     VALIDATION,
     Results,
+    first_of_same_models,
     named_tests,
 )
 from simid_jax.storage.run_folder import CONFIG, RESULTS, RunFolder
 
-_COMPARED = ("method", "encoder", "scorer", "recipe", "preprocessing", "reading", "data", "dataset")
-_NOT_SETTINGS = ("recipe.seed", "data.source", "data.data_dir", "data.manifest")
-_NAMES = ("dataset.name", "recipe.name", "method.name", "encoder.name", "scorer.name")
+_FILES = {"few_shot": PREDICTIONS, "across_sessions": PREDICTIONS_ACROSS}
 _OF_EPISODES = ("episodes", "ways", "episode_seed")
-_FEWEST_UNITS = 5  # Resampling fewer gives far too narrow an interval.
 
 _log = logging.getLogger(__name__)
 
@@ -43,9 +42,9 @@ class Score(TypedDict):
     """The standard deviation over seeds, if there are several."""
     static_control: float | None
     difference: float | None
-    """From the first setting."""
+    """From the first setting. None unless both were tested on the same episodes."""
     ci95: list[float] | None
-    """Of the difference, from resampling five or more captures or sessions, with answers paired."""
+    """Of the difference. None for the same model, and for under five captures or sessions."""
 
 
 class Row(TypedDict):
@@ -53,6 +52,8 @@ class Row(TypedDict):
 
     settings: dict[str, Any]
     """Only those in which the rows differ."""
+    same_model_as: int | None
+    """The index of an earlier row whose runs gave the same embeddings and scores."""
     workdirs: list[str]
     seeds: list[int]
     scores: list[Score]
@@ -64,13 +65,15 @@ class Comparison(TypedDict):
 
     tested_on: str
     simulated: bool
+    remarks: list[str]
+    """What a reader must know about the test before any score."""
     rows: list[Row]
 
 
 class _Run(NamedTuple):
     folder: epath.Path
-    settings: dict[str, Any]
     seed: int
+    settings: Settings
     results: Results
 
 
@@ -82,25 +85,35 @@ def compare(paths: Sequence[epath.PathLike]) -> Comparison:
         raise InputError("no runs were given")
     for run in runs[1:]:
         _check_same_test(runs[0], run)
-    by_setting: dict[str, list[_Run]] = {}
-    for run in runs:
-        by_setting.setdefault(json.dumps(run.settings, sort_keys=True), []).append(run)
-    groups = list(by_setting.values())
-    same, across = _scores(groups, "few_shot"), _scores(groups, "across_sessions")
+    groups = _by_setting(runs)
+    equal = first_of_same_models([[run.results for run in group] for group in groups])
+    same, across = (_scores(groups, test, equal) for test in _FILES)
     if not (same[0] or across[0]):
         raise InputError("the runs have no shot count in common")
+    shown = differing([group[0].settings for group in groups])
     rows = [
         Row(
-            settings=shown,
+            settings=shown[at],
+            same_model_as=equal[at],
             workdirs=[str(run.folder) for run in group],
             seeds=[run.seed for run in group],
             scores=same[at],
             across_sessions=across[at],
         )
-        for at, (group, shown) in enumerate(zip(groups, _differing(groups), strict=True))
+        for at, group in enumerate(groups)
     ]
     first = runs[0].results
-    return Comparison(tested_on=tested_on(first), simulated=first["simulated"], rows=rows)
+    return Comparison(
+        tested_on=tested_on(first),
+        simulated=first["simulated"],
+        remarks=remarks_on([run.results for run in runs]),
+        rows=rows,
+    )
+
+
+def remarks_on(tests: Iterable[Results]) -> list[str]:
+    """Each line that one of these tests begins with, once."""
+    return list(dict.fromkeys(line for results in tests for line in safeguard_lines(results)))
 
 
 def tested_on(results: Results) -> str:
@@ -132,27 +145,28 @@ def _tested_folders(path: epath.Path) -> Iterator[epath.Path]:
 
 def _read(folder: epath.Path) -> _Run:
     run = folder if (folder / CONFIG).exists() else folder.parent.parent
-    config, results = RunFolder(run).read_json(), read_json(folder / RESULTS)
-    files = {"few_shot": PREDICTIONS, "across_sessions": PREDICTIONS_ACROSS}
-    missing = [f for test, f in files.items() if results.get(test) and not (folder / f).exists()]
+    results = read_json(folder / RESULTS)
+    missing = [f for test, f in _FILES.items() if results.get(test) and not (folder / f).exists()]
     if "test_data" not in results or missing:
         raise InputError(
             f"{folder} has no {(missing or [PREDICTIONS])[0]}; run `simid evaluate --workdir={run}` "
             "and compare the folder that it names"
         )
-    flat = dict(_flattened({name: config[name] or {} for name in _COMPARED}))
-    flat |= {"recipe.steps": results["steps"], "training_mode": results["test_in_training_mode"]}
-    flat["training_data"] = config["data_digest"][-8:]
-    seed = flat.get("recipe.seed", 0)
-    return _Run(folder, {k: v for k, v in flat.items() if k not in _NOT_SETTINGS}, seed, results)
+    return _Run(folder, *seed_and_settings(RunFolder(run), results), results)
 
 
-def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
+def _by_setting(runs: Sequence[_Run]) -> list[list[_Run]]:
+    """Runs that differ only in their seed, with each seed once."""
+    groups: list[list[_Run]] = []
+    for run in runs:
+        group = next((one for one in groups if one[0].settings == run.settings), None)
+        if group is None:
+            groups.append([run])
+        elif original := next((one for one in group if one.seed == run.seed), None):
+            _log.warning("Left out %s, which repeats the seed of %s.", run.folder, original.folder)
         else:
-            yield prefix + name, value
+            group.append(run)
+    return groups
 
 
 def _check_same_test(first: _Run, other: _Run) -> None:
@@ -167,73 +181,54 @@ def _check_same_test(first: _Run, other: _Run) -> None:
             )
 
 
-def _differing(groups: Sequence[Sequence[_Run]]) -> list[dict[str, Any]]:
-    """The paths that differ, without those that only follow from a part's name or the data."""
-    rows = [group[0].settings for group in groups]
-    paths = list(dict.fromkeys(path for row in rows for path in row))
-
-    def differs(path: str, given: Sequence[str]) -> bool:
-        seen: dict[str, Any] = {}
-        return any(
-            seen.setdefault(repr([row.get(name) for name in given]), row.get(path)) != row.get(path)
-            for row in rows
-        )
-
-    shown: list[str] = []
-    for path in _NAMES:
-        if differs(path, shown):
-            shown.append(path)
-    names = list(shown)
-    shown += [path for path in paths if path != "training_data" and differs(path, names)]
-    if differs("training_data", shown):
-        shown.append("training_data")
-    return [{path: row.get(path) for path in shown} for row in rows]
+def _entries(run: _Run, test: str) -> dict[int, Any]:
+    results: Any = run.results
+    return {entry["shots"]: entry for entry in results.get(test, [])}
 
 
-def _answers(path: epath.Path, unit: str, shots: Sequence[int]) -> np.ndarray:
-    """[shots, 2, units]: how often each file or session gave the query, and was answered rightly."""
-    lines = list(csv.DictReader(io.StringIO(path.read_text(), newline="")))
-    units = {name: at for at, name in enumerate(dict.fromkeys(line[unit] for line in lines))}
-    counts = np.zeros((len(shots), 2, len(units)))
-    for line in (line for line in lines if int(line["shots"]) in shots):
-        place = shots.index(int(line["shots"])), slice(None), units[line[unit]]
-        counts[place] += int(line["queries"]), int(line["right"])
-    return counts
+def _answers(run: _Run, test: str, shots: Sequence[int]) -> list[Answers]:
+    """For each shot count."""
+    text = (run.folder / _FILES[test]).read_text()
+    lines = list(csv.DictReader(io.StringIO(text, newline="")))
+
+    def of(own: Sequence[dict[str, str]]) -> Answers:
+        counts = np.array([[line["queries"], line["right"]] for line in own], int).T
+        capture = np.array([line.get("capture", line["file"]) for line in own])
+        if test == "few_shot":
+            return Answers(counts[0], counts[1:], capture, capture)
+        session = np.array([line[run.results["sessions"]["label"]] for line in own])
+        return Answers(counts[0], counts[1:], session, capture)
+
+    return [of([line for line in lines if int(line["shots"]) == count]) for count in shots]
 
 
-def _resampled(seeds: Sequence[np.ndarray]) -> np.ndarray:
-    """[shots, resamples]: the accuracy over all seeds. Every setting gets the same resamples."""
-    totals = np.sum(seeds, axis=0) @ bootstrap_weights(seeds[0].shape[-1]).T
-    return totals[:, 1] / totals[:, 0].clip(1)
-
-
-def _scores(groups: Sequence[Sequence[_Run]], test: str) -> list[list[Score]]:
+def _scores(
+    groups: Sequence[Sequence[_Run]], test: str, equal: Sequence[int | None]
+) -> list[list[Score]]:
     """For each group, at the shot counts that every run has under this key of its results."""
-
-    def entries(run: _Run) -> dict[int, Any]:
-        results: Any = run.results
-        return {entry["shots"]: entry for entry in results.get(test, [])}
-
-    shots = sorted(set.intersection(*({*entries(run)} for group in groups for run in group)))
+    shots = sorted(set.intersection(*({*_entries(run, test)} for one in groups for run in one)))
     if not shots:
         return [[] for _ in groups]
-    results = groups[0][0].results
-    name, file, unit = [*named_tests(results)][0 if test == "few_shot" else -1], PREDICTIONS, "file"
-    if test != "few_shot":
-        file, unit = PREDICTIONS_ACROSS, results["sessions"]["label"]
-    answers = [[_answers(run.folder / file, unit, shots) for run in group] for group in groups]
-    resampled, enough = list(map(_resampled, answers)), answers[0][0].shape[-1] >= _FEWEST_UNITS
+    answers = [[_answers(run, test, shots) for run in group] for group in groups]
+    names = [[*named_tests(one[0].results)][0 if test == "few_shot" else -1] for one in groups]
 
     def score(place: int, at: int, count: int) -> Score:
-        own, base = ([entries(run)[count]["accuracy"] for run in groups[g]] for g in (place, 0))
+        own, base = ([_entries(run, test)[count] for run in groups[g]] for g in (place, 0))
+        accuracies = [entry["accuracy"] for entry in own]
+        ours, theirs = ([seed[at] for seed in answers[g]] for g in (place, 0))
+        difference = interval = None
+        if place and names[place] == names[0] and all(map(theirs[0].pairs_with, ours + theirs)):
+            difference = float(np.mean(accuracies) - np.mean([one["accuracy"] for one in base]))
+            if equal[place] != 0:
+                interval = difference_interval(Answers.joined(ours), Answers.joined(theirs))
         return Score(
-            test=name,
+            test=names[place],
             shots=count,
-            accuracy=float(np.mean(own)),
-            spread=float(np.std(own, ddof=1)) if len(own) > 1 else None,
-            static_control=entries(groups[place][0])[count]["static_control"],
-            difference=float(np.mean(own) - np.mean(base)) if place else None,
-            ci95=central_95(resampled[place][at] - resampled[0][at]) if place and enough else None,
+            accuracy=float(np.mean(accuracies)),
+            spread=float(np.std(accuracies, ddof=1)) if len(own) > 1 else None,
+            static_control=own[0]["static_control"],
+            difference=difference,
+            ci95=interval,
         )
 
     return [[score(place, *one) for one in enumerate(shots)] for place in range(len(groups))]

@@ -8,7 +8,7 @@ from etils import epath
 
 from simid_jax.errors import InputError
 from simid_jax.files import write_atomically
-from simid_jax.report.comparison import Comparison, Score, tested_on
+from simid_jax.report.comparison import Comparison, Row, Score, remarks_on, tested_on
 from simid_jax.report.plots import figure
 from simid_jax.report.tables import (
     Rows,
@@ -19,13 +19,15 @@ from simid_jax.report.tables import (
     percent,
     write_csv,
 )
-from simid_jax.storage.results import Study, named_tests
+from simid_jax.storage.results import Study, StudyRun, first_of_same_models, named_tests
 
 _CAPTION = (
     "Accuracy in percent on {}, with the standard deviation over seeds. A difference is from the "
-    "first row, on the same episodes, and its 95% interval resamples the test captures, "
-    "or across sessions those."
+    "first row, on the same episodes. Its 95% interval allows for other seeds and other test "
+    "captures, or in the test across sessions for other sessions."
 )
+_UNPAIRED = "A row without a difference was not tested on the first row's episodes."
+_SAME_MODEL = "These settings give the same model, so none is better than another: {}."
 
 
 def label(settings: Mapping[str, Any]) -> str:
@@ -39,10 +41,8 @@ def _shown(value: Any) -> str:
 
 def summary(study: Study) -> str:
     """Each setting's test scores, in the order of its validation score if it has one."""
-    ranked = {label(one["settings"]): one["accuracy"] for one in study["ranking"]}
-    by_setting: dict[str, list[Any]] = {name: [] for name in ranked}
-    for run in study["runs"]:
-        by_setting.setdefault(label(run["settings"]), []).append(run["results"])
+    ranked = {label(one["settings"]): one for one in study["ranking"]}
+    by_row = _rows_of(study)
     tested = [run["results"] for run in study["runs"] if run["results"]]
     tests = list(dict.fromkeys(name for results in tested for name in named_tests(results)))
     entries = [e for results in tested for test in named_tests(results).values() for e in test]
@@ -55,26 +55,60 @@ def summary(study: Study) -> str:
         rates = ([entry[name] for entry in entries if entry["shots"] == count] for count in shots)
         return [mean_and_spread(own) if own else "" for own in rates]
 
-    rows = [["Setting", "Runs", "Validation", "Test", *(f"{count}-shot" for count in shots)]]
+    header = ["Setting", "Runs", "Rank", "Validation", "Test"]
+    rows = [header + [f"{count}-shot" for count in shots]]
     controls = {tested_on(results): results for results in tested}
     for test in tests or [""]:
-        for name, seeds in by_setting.items():
-            done, score = [results for results in seeds if results], ranked.get(name)
+        for (setting, name), seeds in by_row.items():
+            done, place = [results for results in seeds if results], ranked.get(setting)
             runs = str(len(done)) if len(done) == len(seeds) else f"{len(done)} of {len(seeds)}"
-            validation = "" if score is None else percent(score)
-            rows.append([name, runs, validation, test, *cells(done, test, "accuracy")])
+            validation = ["", ""]
+            if place and place["accuracy"] is not None:
+                validation = [str(place["rank"]), percent(place["accuracy"])]
+            rows.append([name, runs, *validation, test, *cells(done, test, "accuracy")])
         for data, one in controls.items():
             name = f"Static control, {data}" if len(controls) > 1 else "Static control"
-            rows.append([name, "", "", test, *cells([one], test, "static_control")])
-    lines = [f"Accuracy in percent on {'; or '.join(controls)}."] if controls else []
+            one = next((r for r in tested if tested_on(r) == data and test in named_tests(r)), one)
+            rows.append([name, "", "", "", test, *cells([one], test, "static_control")])
+    lines = remarks_on(tested)
+    lines += [f"Accuracy in percent on {'; or '.join(controls)}."] if controls else []
     if ranked:
         parts = "; ".join(
             one.removeprefix("validation: ") for one in study["ranking"][0]["held_out"]
         )
         lines.append(f"Ranked on the training side alone, by the mean over shot counts on {parts}.")
     else:
-        rows = [row[:2] + row[3:] for row in rows]
-    return "\n".join([*lines, "", aligned(rows)])
+        rows = [row[:2] + row[4:] for row in rows]
+    same = _same_models([name for _, name in by_row], first_of_same_models([*by_row.values()]))
+    if not same:
+        firsts = [one["same_model_as"] for one in ranked.values()]
+        places = [None if one is None else [*ranked].index(label(one)) for one in firsts]
+        same = [f"In validation: {line}" for line in _same_models([*ranked], places)]
+    return "\n".join([*lines, *same, "", aligned(rows)])
+
+
+def _rows_of(study: Study) -> dict[tuple[str, str], list[Any]]:
+    """The results of runs that differ only in their seed, by their setting's label and their own."""
+    by_setting: dict[str, list[StudyRun]] = {label(one["settings"]): [] for one in study["ranking"]}
+    for run in study["runs"]:
+        by_setting.setdefault(label(run["settings"]), []).append(run)
+    rows: dict[tuple[str, str], list[Any]] = {}
+    for setting, runs in by_setting.items():
+        usual = next((run for run in runs if run["results"]), runs[0])
+        for run in runs:
+            others = (run if run["results"] else usual)["also_differs"]
+            shown = {path: value for path, value in others.items() if value is not None}
+            rows.setdefault((setting, label(run["settings"] | shown)), []).append(run["results"])
+    return rows
+
+
+def _same_models(names: Sequence[str], firsts: Sequence[int | None]) -> list[str]:
+    """A line for each model that several of the names stand for."""
+    groups: dict[int, list[str]] = {}
+    for name, first in zip(names, firsts, strict=True):
+        if first is not None:
+            groups.setdefault(first, [names[first]]).append(name)
+    return [_SAME_MODEL.format("; ".join(group)) for group in groups.values()]
 
 
 def write_ranking(study: Study, directory: epath.Path, extension: str) -> None:
@@ -109,7 +143,7 @@ def comparison_rows(comparison: Comparison) -> Rows:
         "95% interval",
     ]
     rows: list[Sequence[object]] = [
-        [*map(_shown, row["settings"].values()), len(row["seeds"]), *_score_cells(score)]
+        [*map(_shown, row["settings"].values()), len(row["seeds"]), *_score_cells(score, row)]
         for across in (False, True)
         for row in comparison["rows"]
         for score in row["across_sessions" if across else "scores"]
@@ -117,18 +151,26 @@ def comparison_rows(comparison: Comparison) -> Rows:
     return [row if len(comparison["rows"]) > 1 else row[:-2] for row in [header, *rows]]
 
 
-def _score_cells(score: Score) -> list[object]:
+def _score_cells(score: Score, row: Row) -> list[object]:
     spread = "" if score["spread"] is None else f" ± {percent(score['spread'])}"
     control = "" if score["static_control"] is None else percent(score["static_control"])
     difference = "" if score["difference"] is None else f"{100 * score['difference']:+.1f}"
     interval = " to ".join(f"{100 * bound:+.1f}" for bound in score["ci95"] or [])
+    if row["same_model_as"] == 0:
+        interval = "same model"
     accuracy = percent(score["accuracy"]) + spread
     return [score["test"], score["shots"], accuracy, control, difference, interval]
 
 
 def caption(comparison: Comparison) -> str:
     """What a comparison's table shows."""
-    return _CAPTION.format(comparison["tested_on"])
+    rows = comparison["rows"]
+    lines = [*comparison["remarks"], _CAPTION.format(comparison["tested_on"])]
+    scores = [score for row in rows[1:] for score in row["scores"] + row["across_sessions"]]
+    if any(score["difference"] is None for score in scores):
+        lines.append(_UNPAIRED)
+    names = [label(row["settings"]) for row in rows]
+    return "\n".join(lines + _same_models(names, [row["same_model_as"] for row in rows]))
 
 
 def table_format(path: epath.PathLike) -> str:
@@ -177,10 +219,14 @@ def write_comparison(
 def _number_rows(comparison: Comparison) -> Rows:
     names = ("test", "shots", "accuracy", "spread", "static_control", "difference")
     paths = list(comparison["rows"][0]["settings"])
-    rows: list[Sequence[object]] = [[*paths, "seeds", *names, "ci95_low", "ci95_high", "tested_on"]]
+    rows: list[Sequence[object]] = [
+        [*paths, "seeds", *names, "ci95_low", "ci95_high", "tested_on", "same_model_as"]
+    ]
     for row in comparison["rows"]:
+        first = row["same_model_as"]
+        same = "" if first is None else label(comparison["rows"][first]["settings"])
         for score in map(dict, row["scores"] + row["across_sessions"]):
             figures = [*(score[name] for name in names), *(score["ci95"] or [None, None])]  # type: ignore[misc]
             shown = map(_shown, row["settings"].values())
-            rows.append([*shown, len(row["seeds"]), *figures, comparison["tested_on"]])
+            rows.append([*shown, len(row["seeds"]), *figures, comparison["tested_on"], same])
     return rows

@@ -13,7 +13,7 @@ from simid_jax.data.sessions import Tests
 from simid_jax.data.table import ELSEWHERE
 from simid_jax.deploy.model import TrainedModel, load
 from simid_jax.errors import InputError
-from simid_jax.files import read_json, write_json
+from simid_jax.files import read_json, write_atomically, write_json
 from simid_jax.options import DataOptions, EvaluationOptions, MemoryOptions
 from simid_jax.report import run_files
 from simid_jax.runs.data import TESTING, Data
@@ -21,7 +21,15 @@ from simid_jax.runs.measuring import measure, table_under_test
 from simid_jax.runs.opening import open_for_run
 from simid_jax.runs.recordings import Recordings
 from simid_jax.runs.shelf import Shelf
-from simid_jax.storage.results import LEFT_OUT, Results, Scores
+from simid_jax.storage.config import FORMAT_VERSION
+from simid_jax.storage.results import (
+    LEFT_OUT,
+    PREDICTIONS,
+    PREDICTIONS_ACROSS,
+    Results,
+    Scores,
+    accuracies_in,
+)
 from simid_jax.storage.run_folder import RESULTS, RunFolder
 from simid_jax.training.log import read_history
 
@@ -41,16 +49,21 @@ def evaluate(
     Only the run's own test writes `results.json`. Any other gets a folder under `evaluations/`.
     """
     model = load(workdir)
-    is_usual = data == DataOptions() and _episodes(options) == _episodes(EvaluationOptions())
-    return test_run(
-        model, open_for_run(data, model.config), options, Shelf(memory.memory_gb), is_usual
-    )
+    is_own = data == DataOptions()
+    is_usual = _episodes(options) == _episodes(EvaluationOptions())
+    opened, shelf = open_for_run(data, model.config), Shelf(memory.memory_gb)
+    return test_run(model, opened, options, shelf, is_own, may_be_first=is_own and is_usual)
 
 
 def test_run(
-    model: TrainedModel, data: Data, options: EvaluationOptions, shelf: Shelf, may_be_first: bool
+    model: TrainedModel,
+    data: Data,
+    options: EvaluationOptions,
+    shelf: Shelf,
+    is_own_data: bool = True,
+    may_be_first: bool = True,
 ) -> Results:
-    """With `may_be_first`, this becomes the run's own test if its model has had none."""
+    """With `may_be_first`, this becomes the run's own test if its model and data have had none."""
     test = shelf.load(data, table_under_test(data, options), TESTING, model.trained.seen)
     tests = Tests.of(test.table)
     scores = measure(model, data, test, tests, shelf.static(data, test), options)
@@ -64,8 +77,19 @@ def test_run(
     ]
     if devices.is_lead():
         assert model.folder
-        directory = _results_directory(model.folder, results, may_be_first)
+        own = _own_results(model.folder)
+        directory = _among_evaluations(model.folder, results)
+        if _is_another_model(model, own, results):
+            _log.warning(
+                "The encoder, method or scorer no longer does what it did, so these are another "
+                "model's results. The run's %s stays as it is.",
+                RESULTS,
+            )
+        elif _replaces(own, results, is_own_data, may_be_first):
+            directory = model.folder.path
         try:
+            if directory == model.folder.path and own and _test_of(own) != _test_of(results):
+                _set_aside(model.folder, own)
             directory.mkdir(parents=True, exist_ok=True)
             left_out = [*data.split.left_out, *test.left_out]
             if files := run_files.write_left_out(left_out, directory, keeps_training=True):
@@ -82,10 +106,21 @@ def test_run(
     return results
 
 
-def stored_results(folder: RunFolder, steps: int, options: EvaluationOptions) -> Results | None:
-    """The run's own results, if they are of this many steps and of these options."""
-    own = _own_results(folder)
-    is_current = own.get("steps") == steps and own.get("test_options") == _episodes(options)
+def current_results(
+    folder: RunFolder, data: Data, options: EvaluationOptions, shelf: Shelf
+) -> Results | None:
+    """The run's own results, if testing it again would give the same."""
+    own, trained = _own_results(folder), folder.read_trained()
+    test = shelf.load(data, table_under_test(data, options), TESTING, trained.seen)
+    now = {
+        "format_version": FORMAT_VERSION,
+        "steps": trained.steps,
+        "code": folder.read_config().current_code(),
+        "split": data.split.description,
+        "test_data": test.digest(),
+        "test_options": _episodes(options),
+    }
+    is_current = now.items() <= own.items()
     return own if is_current and (folder.path / f"accuracy.{options.figures}").exists() else None
 
 
@@ -108,6 +143,7 @@ def _described(
     table = table[own]
     people = np.array(table.people)
     return Results(
+        format_version=FORMAT_VERSION,
         dataset=str(data.source.options.dataset or "arrays"),
         data_name=data.source.name(),
         simulated=data.source.simulated,
@@ -119,6 +155,7 @@ def _described(
         scorer=config.model.scorer.name,
         recipe=config.recipe.name if config.recipe else "imported",
         steps=model.trained.steps,
+        code=config.current_code(),
         test_in_training_mode=options.test_in_training_mode,
         test_recordings=len(table),
         test_people=table.people,
@@ -130,15 +167,47 @@ def _described(
     )
 
 
-def _results_directory(folder: RunFolder, results: Results, may_be_first: bool) -> epath.Path:
-    def test_of(one: Any) -> str:
-        return json.dumps([one.get(name) for name in ("test_data", "test_options", "split")])
+def _test_of(results: Any) -> list[Any]:
+    return [results.get(name) for name in ("test_data", "test_options", "split")]
 
-    own = _own_results(folder)
+
+def _is_another_model(model: TrainedModel, own: Any, results: Results) -> bool:
+    """Whether a user's code makes something else of the same weights."""
+    if not results["code"]:
+        return False
+    if (_test_of(own), own.get("steps")) != (_test_of(results), results["steps"]):
+        return model.config.code_has_changed()
+    same_embeddings = own.get("embeddings_digest") == results.get("embeddings_digest")
+    if model.config.code_has_changed() and not same_embeddings:
+        return True
+    return accuracies_in(own) != accuracies_in(results)  # A change that the hash cannot see.
+
+
+def _replaces(own: Any, results: Results, is_own_data: bool, may_be_first: bool) -> bool:
+    """Whether these take the place of the run's `own` results."""
+    if _test_of(own) == _test_of(results):
+        return True
+    if is_own_data and own.get("test_options") == results["test_options"]:
+        return True  # Its test files have changed.
     is_plain = not (results["crossed"] or results["test_in_training_mode"])
-    is_first = may_be_first and is_plain and own.get("steps") != results["steps"]
-    if is_first or test_of(own) == test_of(results):
-        return folder.path
-    name = "".join(letter if letter.isalnum() else "_" for letter in results["dataset"])
-    mark = hashlib.sha256(test_of(results).encode()).hexdigest()[:8]
-    return folder.path / "evaluations" / f"{name}-{mark}"
+    is_outdated = (own.get("steps"), own.get("test_data")) != (
+        results["steps"],
+        results["test_data"],
+    )
+    return may_be_first and is_plain and is_outdated
+
+
+def _among_evaluations(folder: RunFolder, results: Any) -> epath.Path:
+    """A folder for each test, and for each version of a user's code."""
+    name = "".join(letter if letter.isalnum() else "_" for letter in results.get("dataset", ""))
+    text = json.dumps(_test_of(results)) + results.get("code", "")
+    return folder.path / "evaluations" / f"{name}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def _set_aside(folder: RunFolder, own: Any) -> None:
+    """Keeps the numbers of the run's own test, which one on other data is about to replace."""
+    (place := _among_evaluations(folder, own)).mkdir(parents=True, exist_ok=True)
+    for name in (PREDICTIONS, PREDICTIONS_ACROSS, RESULTS):
+        if (folder.path / name).exists():
+            write_atomically(place / name, (folder.path / name).read_bytes())
+    _log.info("The run's test has changed. Its earlier results are in %s", place)

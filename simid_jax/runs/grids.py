@@ -8,11 +8,14 @@ import typing
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from simid_jax import settings
 from simid_jax.errors import InputError
 from simid_jax.options import DataOptions, EvaluationOptions, TrainOptions
 from simid_jax.runs.data import Data
 from simid_jax.runs.jobs import SECTIONS
+from simid_jax.training.requests import SAMPLING_FLAGS
 
 Grid = Mapping[str, Sequence[Any]]
 """For each flag or path of `--set`, its values. Every combination of them is a setting."""
@@ -87,9 +90,20 @@ def recorded(setting: Setting) -> Setting:
     def plain(value: Any) -> Any:
         if isinstance(value, type):
             return f"{value.__module__}:{value.__qualname__}"
-        return list(value) if isinstance(value, tuple) else value
+        if isinstance(value, Mapping):
+            return recorded(dict(value))
+        if isinstance(value, tuple | list):
+            return list(map(plain, value))
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
     return {name: plain(value) for name, value in setting.items()}
+
+
+def names_path(name: str, path: str) -> bool:
+    """Whether a grid's flag or path is the setting that `config.json` has at `path`."""
+    sizes = [f"recipe.sampling.{size}" for size, flag in SAMPLING_FLAGS.items() if flag == name]
+    sections = [f"{section}.{name}" for section in ("recipe", "data", "reading")]
+    return path in (name, f"{name}.name", *sections, *sizes)
 
 
 def folder_name(setting: Setting) -> str:

@@ -24,7 +24,8 @@ from simid_jax.training import fit_to_data, plan_training, requests
 
 SECTIONS = (*requests.SECTIONS, "preprocessing", "reading", "data", "dataset")
 """What a path of `--set` may start with."""
-_MAY_MOVE = ("source", "data_dir", "manifest")
+MAY_MOVE = ("source", "data_dir", "manifest")
+"""The data flags that may change when a run resumes."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,23 +57,50 @@ def check_request(data: DataOptions | Data, options: TrainOptions) -> None:
     plan_training(options, overrides, source.training_defaults(), parent)
 
 
+def check_resuming(
+    folder: RunFolder, data: DataOptions | Data, options: TrainOptions, seed: int
+) -> None:
+    """Refuses what contradicts a stored run, had it that seed, as far as that needs no data."""
+    _continued(folder, *_resolved(data, options), seed)
+
+
 def prepare_job(
     workdir: epath.PathLike,
     data: DataOptions | Data,
     options: TrainOptions,
     evaluation: EvaluationOptions,
     shelf: Shelf,
+    like: RunFolder | None = None,
 ) -> Job:
-    """Refuses whatever cannot work, the test included, before any training."""
+    """Refuses whatever cannot work, the test included, before any training.
+
+    A new run that is to be `like` another takes every setting from that, apart from the seed.
+    """
+    folder, (data, options, overrides) = RunFolder(workdir), _resolved(data, options)
+    if folder.exists():
+        config = _continued(folder, data, options, overrides)
+        job = _from_config(folder, config, data, evaluation, shelf)
+    elif like:
+        folder.check_unused()
+        config = _continued(like, data, options, overrides, options.seed).for_a_new_run()
+        job = _from_config(like, config, data, evaluation, shelf)
+        job = dataclasses.replace(job, folder=folder, is_new=True)
+    else:
+        job = _new(folder, data, options, overrides, evaluation, shelf)
+    return dataclasses.replace(job, config=job.config.with_current_code())
+
+
+def _resolved(
+    data: DataOptions | Data, options: TrainOptions
+) -> tuple[DataOptions | Data, TrainOptions, settings.Overrides]:
     if options.init_from:
         options = dataclasses.replace(options, init_from=str(absolute(options.init_from)))
-    folder, overrides = RunFolder(workdir), settings.parse_overrides(options.set, SECTIONS)
+    overrides = settings.parse_overrides(options.set, SECTIONS)
     if isinstance(data, DataOptions):
         data = with_overrides(data, overrides)
     elif asked := [name for name in ("reading", "data", "dataset") if overrides[name]]:
         raise InputError(f"{asked[0]}.* cannot be set for data that is already open")
-    prepare = _resumed if folder.exists() else _new
-    return prepare(folder, data, options, overrides, evaluation, shelf)
+    return data, options, overrides
 
 
 def _new(
@@ -126,29 +154,43 @@ def _new(
     return Job(folder, config, True, data, recordings, validation)
 
 
-def _resumed(
+def _continued(
     folder: RunFolder,
     data: DataOptions | Data,
     options: TrainOptions,
     overrides: settings.Overrides,
-    evaluation: EvaluationOptions,
-    shelf: Shelf,
-) -> Job:
+    seed: int | None = None,
+) -> RunConfig:
+    """A stored run's config, perhaps for more steps or with another `seed`."""
     config = folder.read_config()
-    if config.recipe is None:
+    if (recipe := config.recipe) is None:
         raise InputError(f"{folder.path} was imported; fine-tune it in a new run with --init_from")
-    recipe, conflicts = requests.resume(config.model, config.recipe, options, overrides)
+    if seed is not None:
+        recipe = dataclasses.replace(recipe, seed=seed)
+    recipe, conflicts = requests.resume(config.model, recipe, options, overrides)
     if conflicts := conflicts + _data_conflicts(config, data, overrides):
         raise InputError(
             f"cannot resume {folder.path} with {', '.join(conflicts)}; use a new --workdir"
         )
+    return dataclasses.replace(config, recipe=recipe)
+
+
+def _from_config(
+    folder: RunFolder,
+    config: RunConfig,
+    data: DataOptions | Data,
+    evaluation: EvaluationOptions,
+    shelf: Shelf,
+) -> Job:
+    recipe = config.recipe
+    assert recipe
     steps = config.pipeline.preprocessing
     if isinstance(data, Data):
         data = data.under(steps)
     elif not config.data.dataset:
         raise InputError(f"{folder.path} was trained on arrays, and resumes only on those")
     else:
-        moved = {flag: value for flag, value in data.given().items() if flag in _MAY_MOVE}
+        moved = {flag: value for flag, value in data.given().items() if flag in MAY_MOVE}
         source, _ = shelf.source(dataclasses.replace(config.data, **moved), config.dataset)
         data = shelf.data(source, steps, validate=bool(recipe.validate_every))
         config = dataclasses.replace(config, data=source.options)
@@ -160,7 +202,6 @@ def _resumed(
         )
     if digest != config.data_digest:
         raise InputError(f"the training data of {folder.path} has changed; use a new --workdir")
-    config = dataclasses.replace(config, recipe=recipe)
     return Job(folder, config, False, data, recordings, validation)
 
 
@@ -181,7 +222,7 @@ def _data_conflicts(
         rates = data.pipeline.reading.sample_rate, config.pipeline.reading.sample_rate
         pairs["--sample_rate"] = rates
     else:
-        for flag in data.given().keys() - {*_MAY_MOVE}:
+        for flag in data.given().keys() - {*MAY_MOVE}:
             pairs[f"--{flag}"] = getattr(data, flag), getattr(config.data, flag)
     stored = {"preprocessing": config.pipeline.preprocessing}
     changes = {name: dict(overrides[name]) for name in ("preprocessing", "dataset")}

@@ -3,51 +3,43 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from etils import epath
 
 from simid_jax import devices
 from simid_jax.data.validation import most_folds, validation_split
-from simid_jax.deploy.model import load
 from simid_jax.errors import InputError
 from simid_jax.files import absolute, write_json
 from simid_jax.options import DataOptions, EvaluationOptions, RuntimeOptions, TrainOptions
+from simid_jax.report.differing import differing, seed_and_settings
 from simid_jax.report.studies import write_ranking
 from simid_jax.runs.data import Data
-from simid_jax.runs.evaluating import stored_results, test_run
-from simid_jax.runs.grids import Grid, Request, Setting, folder_name, recorded, settings_of
-from simid_jax.runs.jobs import Job, check_request, prepare_job
-from simid_jax.runs.shelf import Shelf
-from simid_jax.runs.training import train_jobs
+from simid_jax.runs.grids import Grid, Request, folder_name, names_path, recorded, settings_of
+from simid_jax.runs.members import Member, Outcome, run_all
+from simid_jax.runs.sweep_file import SweepRequest
 from simid_jax.storage import RunFolder
-from simid_jax.storage.results import SWEEP, VALIDATION, Ranked, Results, Study, StudyRun, decisive
+from simid_jax.storage.results import (
+    SWEEP,
+    VALIDATION,
+    Ranked,
+    Results,
+    Study,
+    StudyRun,
+    decisive,
+    first_of_same_models,
+)
 
 _USUAL_FOLDS = 3
-_DATA_SECTIONS = ("preprocessing.", "reading.", "data.", "dataset.")
 
 _log = logging.getLogger(__name__)
-
-
-class _Member(NamedTuple):
-    workdir: epath.Path
-    seed: int
-    setting: Setting
-    request: Request
-
-
-class _Outcome(NamedTuple):
-    results: Results | None
-    error: str | None
-    data: Data
 
 
 def sweep(
     workdir: epath.PathLike,
     data: DataOptions | Data = DataOptions(),
     options: TrainOptions = TrainOptions(),
-    evaluation: EvaluationOptions = EvaluationOptions(),
+    evaluation: EvaluationOptions | None = None,
     runtime: RuntimeOptions = RuntimeOptions(),
     *,
     seeds: Sequence[int] | None = None,
@@ -58,6 +50,7 @@ def sweep(
 
     Several settings are ranked on a third of the training side. `folds` cross-validates over that
     many parts instead, and 0 ranks nothing. A run that fails has an `error`, and stops no other.
+    What is not given is as it was in earlier calls on this folder.
     """
     root = absolute(workdir)
     if RunFolder(root).exists() or (root.exists() and not root.is_dir()):
@@ -66,130 +59,115 @@ def sweep(
         raise InputError("give --seeds or --seed, not both")
     if folds == 1 or (folds or 0) < 0:
         raise InputError("--folds must be 0, or 2 or more")
-    base, chosen = Request(data, options, evaluation), settings_of(grid)
+    stored = SweepRequest.read(root)
+    base = stored.completing(data, options, evaluation)
+    chosen = stored.settings if grid is None and stored.settings else settings_of(grid)
+    if not seeds:
+        seeds = (stored.seeds or [0]) if options.seed is None else [options.seed]
+    seeds, folds = list(dict.fromkeys(map(int, seeds))), stored.folds if folds is None else folds
     members = [
-        _Member(
+        Member(
             root / folder_name(one) / f"seed{seed}", seed, one, base.changed(one | {"seed": seed})
         )
         for one in chosen
-        for seed in dict.fromkeys(map(int, seeds or [options.seed or 0]))
+        for seed in seeds
     ]
     for member in members:
-        check_request(member.request.data, member.request.options)
-    outcomes = _run_all(members, runtime, folds)
+        member.check()
+    request = stored.extended(base, seeds, chosen, folds)
+    outcomes = run_all(members, runtime, folds, before_training=lambda: request.write(root))
     ranking = []
     if folds or (folds is None and len(chosen) > 1):
         ranking = _ranking(root, members, outcomes, runtime, folds)
-    study = Study(
-        runs=[
-            StudyRun(
-                workdir=str(member.workdir),
-                seed=member.seed,
-                settings=recorded(member.setting),
-                results=outcome.results,
-                error=outcome.error,
-            )
-            for member, outcome in zip(members, outcomes, strict=True)
-        ],
-        ranking=ranking,
-    )
+    study = Study(runs=_described(members, outcomes), ranking=ranking)
     if devices.is_lead():
         runs = [{k: v for k, v in run.items() if k != "results"} for run in study["runs"]]
         write_json(root / SWEEP, {"runs": runs, "ranking": ranking})
-        write_ranking(study, root, evaluation.figures)
+        write_ranking(study, root, base.evaluation.figures)
     return study
 
 
-def _run_all(
-    members: Sequence[_Member], runtime: RuntimeOptions, folds: int | None = None
-) -> list[_Outcome]:
-    """Members that read the same recordings train together, and those are read once."""
-    shelf, outcomes = Shelf(runtime.memory_gb), dict[int, _Outcome]()
-    batch: dict[int, Job] = {}
-
-    def finish_batch() -> None:
-        errors = train_jobs(list(batch.values()), runtime)
-        for (index, job), error in zip(batch.items(), errors, strict=True):
-            outcomes[index] = _tested(job, members[index].request.evaluation, shelf, error)
-        batch.clear()
-
-    for index in sorted(range(len(members)), key=lambda index: _data_key(members[index])):
-        job = prepare_job(members[index].workdir, *members[index].request, shelf)
-        if folds:
-            validation_split(job.data.split, 1, folds)  # Too many are refused before any training.
-        if batch and job.recordings is not next(iter(batch.values())).recordings:
-            finish_batch()
-        batch[index] = job
-    if batch:
-        finish_batch()
-    return [outcomes[index] for index in range(len(members))]
-
-
-def _data_key(member: _Member) -> str:
-    data, options, _ = member.request
-    paths = {p: v for p, v in member.request.paths().items() if p.startswith(_DATA_SECTIONS)}
-    split = data.split.description if isinstance(data, Data) else data
-    return repr((split, paths, options.recipe, options.method, options.encoder))
-
-
-def _tested(
-    job: Job, options: EvaluationOptions, shelf: Shelf, error: InputError | None
-) -> _Outcome:
-    try:
-        if error:
-            raise error
-        results = stored_results(job.folder, job.recipe.steps, options)
-        results = results or test_run(load(job.folder.path), job.data, options, shelf, True)
-    except InputError as failure:
-        _log.warning("%s failed: %s", job.folder.path, failure)
-        return _Outcome(None, str(failure), job.data)
-    return _Outcome(results, None, job.data)
+def _described(members: Sequence[Member], outcomes: Sequence[Outcome]) -> list[StudyRun]:
+    tested = {
+        member.workdir: seed_and_settings(RunFolder(member.workdir), outcome.results)[1]
+        for member, outcome in zip(members, outcomes, strict=True)
+        if outcome.results
+    }
+    differences = dict(zip(tested, differing(list(tested.values())), strict=True))
+    return [
+        StudyRun(
+            workdir=str(member.workdir),
+            seed=member.seed,
+            settings=recorded(member.setting),
+            also_differs={
+                path: value
+                for path, value in differences.get(member.workdir, {}).items()
+                if not any(names_path(name, path) for name in member.setting)
+            },
+            results=outcome.results,
+            error=outcome.error,
+        )
+        for member, outcome in zip(members, outcomes, strict=True)
+    ]
 
 
 def _ranking(
     root: epath.Path,
-    members: Sequence[_Member],
-    outcomes: Sequence[_Outcome],
+    members: Sequence[Member],
+    outcomes: Sequence[Outcome],
     runtime: RuntimeOptions,
     folds: int | None,
 ) -> list[Ranked]:
-    """The best setting first. One that failed on any part or seed comes last."""
-    if (
-        len({(o.data.split.description, len(o.data.split.test)) for o in outcomes}) > 1
-        and not folds
-    ):
+    """Empty where the settings cannot be put to one test."""
+    splits = [outcome.split for outcome in outcomes if outcome.split]
+    if len({(split.description, len(split.test)) for split in splits}) > 1 and not folds:
         _log.info("The settings are not ranked, since they are tested on different data.")
         return []
-    count = folds or max(2, min(_USUAL_FOLDS, *(most_folds(o.data.split) for o in outcomes)))
+    if len({"fine_tuned" in decisive(one.results)[0] for one in outcomes if one.results}) > 1:
+        _log.info("The settings are not ranked, since only some are tested by fine-tuning.")
+        return []
+    count = folds or max(2, min(_USUAL_FOLDS, *map(most_folds, splits)))
     parts = range(1, count + 1) if folds else [count]
     try:
         checks = [_on_fold(root, member, part, count) for member in members for part in parts]
-        results = [outcome.results for outcome in _run_all(checks, runtime)]
+        results = [outcome.results for outcome in run_all(checks, runtime)]
     except InputError as error:
         if folds:
             raise
         _log.warning("The settings are not ranked: %s.", error)
         return []
-    scores: dict[str, list[float | None]] = {}
+    return _ranked(checks, results)
+
+
+def _ranked(checks: Sequence[Member], results: Sequence[Results | None]) -> list[Ranked]:
+    """The best setting first. One that failed on any part or seed comes last."""
+    chosen = {folder_name(check.setting): recorded(check.setting) for check in checks}
+    tests: dict[str, list[Results | None]] = {name: [] for name in chosen}
     for check, one in zip(checks, results, strict=True):
-        accuracy = float(np.mean([entry["accuracy"] for entry in decisive(one)])) if one else None
-        scores.setdefault(folder_name(check.setting), []).append(accuracy)
+        tests[folder_name(check.setting)].append(one)
+    scores = [[one and _mean_accuracy(one) for one in own] for own in tests.values()]
+    means = [-1 if None in own else float(np.mean(np.array(own))) for own in scores]
     held_out = list(dict.fromkeys(one["split"] for one in results if one))
+    settings, same = list(chosen.values()), first_of_same_models(list(tests.values()))
     ranking = [
         Ranked(
-            settings=recorded(setting),
-            accuracy=None if None in scores[name] else float(np.mean(np.array(scores[name]))),
-            accuracies=scores[name],
+            settings=settings[at],
+            rank=1 + sum(other > mean for other in means),
+            same_model_as=None if first is None else settings[first],
+            accuracy=None if mean < 0 else mean,
+            accuracies=scores[at],
             held_out=held_out,
         )
-        for name, setting in {folder_name(one.setting): one.setting for one in members}.items()
+        for at, (mean, first) in enumerate(zip(means, same, strict=True))
     ]
-    return sorted(
-        ranking, key=lambda ranked: -1 if (a := ranked["accuracy"]) is None else a, reverse=True
-    )
+    return sorted(ranking, key=lambda ranked: ranked["rank"])
 
 
-def _on_fold(root: epath.Path, member: _Member, fold: int, folds: int) -> _Member:
+def _mean_accuracy(results: Results) -> float:
+    return float(np.mean([entry["accuracy"] for entry in decisive(results)]))
+
+
+def _on_fold(root: epath.Path, member: Member, fold: int, folds: int) -> Member:
     data, options, evaluation = member.request
     if isinstance(data, Data):
         data = dataclasses.replace(data, split=validation_split(data.split, fold, folds))

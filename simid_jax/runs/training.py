@@ -24,6 +24,9 @@ from simid_jax.storage import Seen, Trained
 from simid_jax.storage.results import Results
 from simid_jax.storage.trained import identity_of
 
+FAULTS_OF_ONE_RUN = (ValueError, TypeError, ArithmeticError, LookupError, AssertionError)
+"""`InputError`, and what a user's class raises at a bad setting. A failing machine is not here."""
+
 _log = logging.getLogger(__name__)
 
 
@@ -40,15 +43,15 @@ def train(
         raise error
     data = job.data
     del job  # The test's recordings need the room.
-    return test_run(load(workdir), data, evaluation, Shelf(runtime.memory_gb), may_be_first=True)
+    return test_run(load(workdir), data, evaluation, Shelf(runtime.memory_gb))
 
 
-def train_jobs(jobs: Sequence[Job], runtime: RuntimeOptions) -> list[InputError | None]:
+def train_jobs(jobs: Sequence[Job], runtime: RuntimeOptions) -> list[Exception | None]:
     """Finishes runs that share their recordings. Returns why each failed, if it did."""
     done = [job.folder.read_trained().steps if job.folder.is_trained() else None for job in jobs]
     devices.largest(0)  # Every process has looked at the folders before one writes to them.
     pending: dict[int, Task] = {}
-    errors: list[InputError | None] = [None] * len(jobs)
+    errors: list[Exception | None] = [None] * len(jobs)
     with contextlib.ExitStack() as locks:
         for index, (job, steps) in enumerate(zip(jobs, done, strict=True)):
             if steps is None or steps < job.recipe.steps:
@@ -64,18 +67,31 @@ def train_jobs(jobs: Sequence[Job], runtime: RuntimeOptions) -> list[InputError 
             "Training %s on %s recordings of %d people.",
             *(_described(tasks), f"{len(recordings.table):,}", len(recordings.table.people)),
         )
-        models = train_tasks(tasks, recordings, runtime)
-        measured = calibrations(tasks, models, recordings, runtime)
-        for index, task, model, calibration in zip(pending, tasks, models, measured, strict=True):
-            if isinstance(calibration, InputError):
-                errors[index] = calibration
-                if devices.is_lead() and task.earlier and task.workdir:
-                    task.workdir.rmtree(missing_ok=True)
-            elif devices.is_lead():
-                assert isinstance(model, Method)
-                _finish(jobs[index], task, model, calibration)
+        for alike in _failing_together(pending):
+            try:
+                models = train_tasks([*alike.values()], recordings, runtime)
+                measured = calibrations([*alike.values()], models, recordings, runtime)
+            except FAULTS_OF_ONE_RUN as error:
+                errors = [error if at in alike else earlier for at, earlier in enumerate(errors)]
+                continue
+            for (at, task), model, calibration in zip(alike.items(), models, measured, strict=True):
+                if isinstance(calibration, InputError):
+                    errors[at] = calibration
+                    if devices.is_lead() and task.earlier and task.workdir:
+                        task.workdir.rmtree(missing_ok=True)
+                elif devices.is_lead():
+                    assert isinstance(model, Method)
+                    _finish(jobs[at], task, model, calibration)
         devices.largest(0)
     return errors
+
+
+def _failing_together(tasks: dict[int, Task]) -> list[dict[int, Task]]:
+    """Groups that share a program and a parent, so that what stops one task would stop them all."""
+    groups: dict[tuple[str, str | None], dict[int, Task]] = {}
+    for index, task in tasks.items():
+        groups.setdefault((task.program(), task.recipe.init_from), {})[index] = task
+    return list(groups.values())
 
 
 @contextlib.contextmanager

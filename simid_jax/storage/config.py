@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from simid_jax import catalogue, settings
+from simid_jax.code_digest import code_digest, has_changed
 from simid_jax.inputs import Pipeline, Preprocessing
 from simid_jax.methods import ModelConfig, Recipe
 from simid_jax.options import CaptureOptions, DataOptions
 from simid_jax.version import __version__
 
 FORMAT_VERSION = 3
-_PLAIN = ("dataset", "data_digest", "simulated", "split", "trained_people", "versions")
+_PLAIN = ("dataset", "data_digest", "simulated", "split", "trained_people", "code", "versions")
 
 
 def _versions() -> dict[str, str]:
@@ -40,12 +41,33 @@ class RunConfig:
     split: str = ""
     trained_people: list[str] | None = None
     """Those who were trained or validated on. None where that is not known."""
+    code: list[str] = dataclasses.field(default_factory=list)
+    """A hash of each version of a user's parts that it was trained with, the latest last."""
     versions: dict[str, str] = dataclasses.field(default_factory=_versions)
 
     def with_steps(self, steps: int) -> Self:
         """For training of another length."""
         assert self.recipe
         return dataclasses.replace(self, recipe=dataclasses.replace(self.recipe, steps=steps))
+
+    def current_code(self) -> str:
+        """A hash of its parts as they are imported now. Empty if all are built in."""
+        model = self.model
+        return code_digest(part.kind for part in (model.method, model.encoder, model.scorer))
+
+    def code_has_changed(self) -> bool:
+        """Whether a user's parts are known to differ from those that it was last trained with."""
+        return bool(self.code) and has_changed(self.code[-1], self.current_code())
+
+    def with_current_code(self) -> Self:
+        """For training that starts or goes on now."""
+        if (code := self.current_code()) and self.code[-1:] != [code]:
+            return dataclasses.replace(self, code=[*self.code, code])
+        return self
+
+    def for_a_new_run(self) -> Self:
+        """The same settings, without this run's history."""
+        return dataclasses.replace(self, code=[], versions=_versions())
 
     def embedding_json(self) -> dict[str, Any]:
         """The part that, with the weights, decides an embedding."""

@@ -18,7 +18,7 @@ def config(stored: Mapping[str, Any]) -> dict[str, Any]:
     migrated = {name: section(name, content) for name, content in stored.items()}
     if "dataset" in stored["data"]:  # Its split did not read sessions' names as dates.
         migrated["data"] = {"session_order": "names"} | migrated["data"]
-    return migrated
+    return migrated | {"code": []}
 
 
 def section(name: str, content: Any) -> Any:

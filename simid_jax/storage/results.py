@@ -1,5 +1,6 @@
 """A run's `results.json`, and a sweep's `sweep.json`."""
 
+from collections.abc import Sequence
 from typing import Any, NotRequired, TypedDict
 
 from simid_jax.evaluation.results import FewShotResult, RetrievalResult
@@ -27,6 +28,8 @@ class Scores(Safeguards):
 class Results(Scores):
     """The scores, and what was tested."""
 
+    format_version: int
+    """Absent from the results of earlier releases, as `code` is."""
     dataset: str
     data_name: str
     """The data set's name, or that of a folder of captures."""
@@ -39,6 +42,8 @@ class Results(Scores):
     scorer: str
     recipe: str
     steps: int
+    code: str
+    """A hash of a user's encoder, method and scorer as they were tested. Empty for built-in ones."""
     test_in_training_mode: bool
     test_recordings: int
     test_people: list[str]
@@ -57,7 +62,33 @@ def named_tests(results: Results) -> dict[str, list[FewShotResult]]:
         "Crossed" if results["crossed"] else f"Same {label}": results["few_shot"],
         f"Across {label}s": results.get("across_sessions", []),
     }
-    return {name: entries for name, entries in tests.items() if entries}
+    return {
+        f"{name}, fine-tuned" if "fine_tuned" in entries[0] else name: entries
+        for name, entries in tests.items()
+        if entries
+    }
+
+
+def accuracies_in(scores: Scores) -> list[float]:
+    """Of every few-shot test, for all people together and for each."""
+    entries = [*scores["few_shot"], *scores.get("across_sessions", [])]
+    each = [person["accuracy"] for entry in entries for person in entry["people"]]
+    return [entry["accuracy"] for entry in entries] + each
+
+
+def first_of_same_models(groups: Sequence[Sequence[Results | None]]) -> list[int | None]:
+    """For each group of runs, the first group before it that holds the same models, if any does.
+
+    Models are the same if they gave the same embeddings, bit for bit, and then the same scores.
+    """
+    firsts: dict[frozenset[str], int] = {}
+    found: list[int | None] = []
+    for at, group in enumerate(groups):
+        known = [one for one in group if one and "embeddings_digest" in one]
+        marks = frozenset(f"{one['embeddings_digest']} {accuracies_in(one)}" for one in known)
+        first = firsts.setdefault(marks, at) if len(known) == len(group) else at
+        found.append(None if first == at else first)
+    return found
 
 
 def decisive(scores: Scores) -> list[FewShotResult]:
@@ -73,6 +104,8 @@ class StudyRun(TypedDict):
     workdir: str
     seed: int
     settings: dict[str, Any]
+    also_differs: dict[str, Any]
+    """Its values wherever else the sweep's runs differ, by path."""
     results: Results | None
     error: str | None
 
@@ -81,6 +114,10 @@ class Ranked(TypedDict):
     """A setting's accuracy on parts of the training side, as the mean over shot counts."""
 
     settings: dict[str, Any]
+    rank: int
+    """From 1. Settings with equal accuracy share one."""
+    same_model_as: dict[str, Any] | None
+    """An earlier setting whose runs gave the same embeddings and scores."""
     accuracy: float | None
     """The mean of `accuracies`, or None if one of those runs failed."""
     accuracies: list[float | None]
