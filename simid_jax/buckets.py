@@ -11,9 +11,10 @@ import functools
 import io
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from etils import epath
 from etils.epath import backend, gpath, stat_utils
@@ -290,8 +291,24 @@ class _Objects(backend.Backend):
             self.remove(path)
 
 
+def _with_usual_scheme(part: epath.PathLike) -> epath.PathLike:
+    is_ours = isinstance(part, str) and part.startswith(_OWN_SCHEME)
+    return os.fspath(part).replace(_OWN_SCHEME, SCHEME, 1) if is_ours else part
+
+
+@epath.register_path_cls(_OWN_SCHEME)
 class BucketPath(gpath.PosixGPath):
     """A path in Google Cloud Storage."""
+
+    if sys.version_info < (3, 12):  # pathlib moved its parsing from `__new__` to `__init__`.
+
+        def __new__(cls, *parts: epath.PathLike) -> Self:
+            return super().__new__(cls, *map(_with_usual_scheme, parts))
+
+    else:
+
+        def __init__(self, *parts: epath.PathLike) -> None:
+            super().__init__(*map(_with_usual_scheme, parts))
 
     @property
     def _backend(self) -> backend.Backend:
@@ -305,9 +322,3 @@ class BucketPath(gpath.PosixGPath):
         """The whole object, from one request."""
         download(self, content := io.BytesIO())
         return content.getvalue()
-
-
-@epath.register_path_cls(_OWN_SCHEME)
-class _ByOwnScheme:
-    def __new__(cls, path: str) -> Any:
-        return BucketPath(path.replace(_OWN_SCHEME, SCHEME, 1))
