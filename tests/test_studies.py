@@ -105,7 +105,7 @@ def test_a_changed_encoder_overwrites_nothing(tiny_run, small_data, tmp_path, mo
         assert [results_in(one) for one in folder.glob("evaluations/*")] == [after]
     assert "another model's results" in caplog.text
     rows = runs.compare([run, *run.glob("evaluations/*")])["rows"]
-    assert [[*row["settings"]] for row in rows] == [["testing_code"]] * 2
+    assert [[*row["settings"]] for row in rows] == [["code", "code_in_training"]] * 2
     with pytest.raises(InputError, match=r"code of .* has changed"):
         runs.sweep(run.parent, small_data, evaluation=QUICK, seeds=[0, 1])
 

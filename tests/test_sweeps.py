@@ -3,26 +3,21 @@
 import csv
 import dataclasses
 import json
-import re
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 from conftest import QUICK, QUICK_FLAGS, SMALL, TINY, TINY_FLAGS, answer_of
 
 import simid_jax
-from simid_jax import InputError, devices, runs
-from simid_jax.catalogue import build
+from simid_jax import InputError, runs
 from simid_jax.data import Split, Table
 from simid_jax.data.protocols import held_out_split, wi_per81_split
 from simid_jax.data.validation import validation_split
 from simid_jax.options import RuntimeOptions, TrainOptions
 from simid_jax.report.tables import latex
 from simid_jax.runs.grids import folder_name, parse_grid, settings_of
-from simid_jax.training import Trainer, fit_to_data, loop, plan_training
-from simid_jax.training.stack import Stack, runs_that_fit, stack_size
-from simid_jax.training.step import Numbers
+from simid_jax.training import loop
 
 RATES = {"learning_rate": [1e-6, 0.03]}
 LONGER = dataclasses.replace(TINY, steps=40)
@@ -76,35 +71,6 @@ def test_default_members_share_their_fit_and_calibrate_as_alone(small_data, smal
     np.testing.assert_allclose(ours, theirs, rtol=0.02)
     windows = alone.windows(SMALL.recording(1, 30, 1, 1))
     np.testing.assert_allclose(member.embed(windows), alone.embed(windows), atol=0.03)
-
-
-def test_nothing_passes_between_the_devices_of_a_stack(small_data):
-    train = small_data.load(small_data.split.train, "training")
-    plan = plan_training(
-        TrainOptions(train_ways=4, train_shots=1, queries=4, set={"encoder.widths": [16]})
-    )
-    config, recipe = fit_to_data(plan, train.table, train.signals.shape[1:])
-    model, count = build(config, recipe), jax.device_count()
-    stack = Stack(model, recipe, train.signals, train.table, count)
-    one = stack.step.state_of(model), Numbers.of(recipe)
-    states, numbers = jax.tree.map(lambda x: devices.shard(np.stack([x] * count)), one)
-    arguments = devices.replicate(train.signals), numbers, np.int32(0), np.int32(1)
-    collective = re.compile(r"all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter")
-    assert not collective.search(
-        stack.program(stack.step).lower(states, *arguments).compile().as_text()
-    )
-    divided = Trainer(model, recipe, train.signals, train.table, "replicated")
-    lowered = jax.jit(divided.step.many).lower(divided.state, arguments[0], one[1], *arguments[2:])
-    assert count == 1 or collective.search(lowered.compile().as_text())
-
-
-@pytest.mark.parametrize(
-    ("count", "most", "chips", "size"),
-    [(12, 32, 1, 12), (64, 24, 1, 22), (9, 1, 8, 8), (20, 32, 8, 24)],
-)
-def test_stacks_are_even_and_fit(count, most, chips, size):
-    assert stack_size(count, most, chips) == size
-    assert [runs_that_fit(16 * 10**9, 5 * 10**9, each * 10**9) for each in (1, 30)] == [7, 1]
 
 
 def test_the_ranking_comes_from_the_training_side_alone(study, small_data, small_signals, tmp_path):

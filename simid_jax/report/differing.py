@@ -30,10 +30,12 @@ def seed_and_settings(folder: RunFolder, results: Results) -> tuple[int, Setting
         "recipe.steps": steps,
         "trained_further_at": [count for count in earlier if count < steps],
         "training_data": config["data_digest"][-8:],
-        "training_code": config["code"],
-        "testing_code": results.get("code", ""),
         "training_mode": results["test_in_training_mode"],
     }
+    if code := results.get("code"):
+        flat["code"] = code
+    if config["code"] not in ([], [code]):
+        flat["code_in_training"] = config["code"]
     if not config["recipe"]:
         flat["imported_weights"] = folder.read_trained().identity[:8]
     return flat.get("recipe.seed", 0), {k: v for k, v in flat.items() if k not in _NOT_SETTINGS}

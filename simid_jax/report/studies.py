@@ -42,7 +42,7 @@ def _shown(value: Any) -> str:
 def summary(study: Study) -> str:
     """Each setting's test scores, in the order of its validation score if it has one."""
     ranked = {label(one["settings"]): one for one in study["ranking"]}
-    by_row = _rows_of(study)
+    by_row, notes = _rows_of(study)
     tested = [run["results"] for run in study["runs"] if run["results"]]
     tests = list(dict.fromkeys(name for results in tested for name in named_tests(results)))
     entries = [e for results in tested for test in named_tests(results).values() for e in test]
@@ -84,22 +84,28 @@ def summary(study: Study) -> str:
         firsts = [one["same_model_as"] for one in ranked.values()]
         places = [None if one is None else [*ranked].index(label(one)) for one in firsts]
         same = [f"In validation: {line}" for line in _same_models([*ranked], places)]
-    return "\n".join([*lines, *same, "", aligned(rows)])
+    return "\n".join([*lines, *same, "", aligned(rows), *notes])
 
 
-def _rows_of(study: Study) -> dict[tuple[str, str], list[Any]]:
-    """The results of runs that differ only in their seed, by their setting's label and their own."""
+def _rows_of(study: Study) -> tuple[dict[tuple[str, str], list[Any]], list[str]]:
+    """The results of runs that differ only in their seed, by their setting and their row's name.
+
+    Also the notes that those names point to.
+    """
     by_setting: dict[str, list[StudyRun]] = {label(one["settings"]): [] for one in study["ranking"]}
     for run in study["runs"]:
         by_setting.setdefault(label(run["settings"]), []).append(run)
     rows: dict[tuple[str, str], list[Any]] = {}
+    notes: dict[str, int] = {}
     for setting, runs in by_setting.items():
         usual = next((run for run in runs if run["results"]), runs[0])
         for run in runs:
-            others = (run if run["results"] else usual)["also_differs"]
-            shown = {path: value for path, value in others.items() if value is not None}
-            rows.setdefault((setting, label(run["settings"] | shown)), []).append(run["results"])
-    return rows
+            name, others = setting, (run if run["results"] else usual)["also_differs"]
+            if shown := {path: value for path, value in others.items() if value is not None}:
+                name += f" ({notes.setdefault(label(shown), len(notes) + 1)})"
+            rows.setdefault((setting, name), []).append(run["results"])
+    lines = [f"({number}) {note}" for note, number in notes.items()]
+    return rows, ["", "The rows also differ in these settings:", *lines] if lines else []
 
 
 def _same_models(names: Sequence[str], firsts: Sequence[int | None]) -> list[str]:
