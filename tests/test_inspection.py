@@ -49,6 +49,8 @@ def test_it_is_said_too_where_single_takes_allow_no_test(simid):
     found, text = inspected(simid)
     assert text.startswith("Person and session cannot be told apart")
     assert not found["same_session_people"] and "several times" in text
+    record_takes([("2-20-2025", "ann"), ("2-21-2025", "bo")], takes=1)
+    assert inspected(simid)[0]["can_show"][1].endswith("yes, for everyone.")
 
 
 def test_shared_days_do_not_make_up_for_a_room_for_each_person(simid):

@@ -44,6 +44,10 @@ def verdict(found: Inspection) -> str:
             "can be told apart. If each person was recorded at a sitting of their own, a model can "
             "score well by recognising the sitting."
         )
+    if found["across_label"] == "session" and not found["same_session_people"]:
+        return (
+            "There is only a test across sessions, and recognising the session does not help in it."
+        )
     if not _shared_sessions(found):
         return (
             "Person and session cannot be told apart: no two people share a session. A model can "
