@@ -13,6 +13,7 @@ from conftest import QUICK, SMALL, TINY, TINY_FLAGS, Tiny, answer_of
 
 from experiments import compare_coverage
 from simid_jax import InputError, runs
+from simid_jax.captures import Capture
 from simid_jax.code_digest import code_digest, has_changed
 from simid_jax.models.scorers import L2
 from simid_jax.options import RuntimeOptions
@@ -84,6 +85,27 @@ def test_changed_test_files_give_a_new_score(
     assert after["few_shot"][0]["accuracy"] < before["few_shot"][0]["accuracy"]
     assert results_in(run) == after
     assert [results_in(folder) for folder in run.glob("evaluations/*")] == [before]
+
+
+def test_a_changed_clock_in_the_test_files_is_noticed(small_signals, small_data, tmp_path):
+    class Timed(runs.Source):
+        lost_seconds = 0.0
+
+        def table(self):
+            return SMALL.table()
+
+        def capture(self, row):
+            times = np.arange(64) / 50
+            times[32:] += self.lost_seconds if row >= 144 else 0
+            return Capture(small_signals[row], "made up", times)
+
+    def results():
+        data = dataclasses.replace(small_data, source=Timed(small_data.source.options))
+        return runs.sweep(tmp_path, data, TINY, QUICK)["runs"][0]["results"]
+
+    before, Timed.lost_seconds = results(), 0.3
+    assert results()["embeddings_digest"] != before["embeddings_digest"]
+    assert results_in(tmp_path / "seed0")["embeddings_digest"] != before["embeddings_digest"]
 
 
 def changed_call(self, x):

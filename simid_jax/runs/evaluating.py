@@ -77,7 +77,8 @@ def test_run(
     ]
     if devices.is_lead():
         assert model.folder
-        own = _own_results(model.folder)
+        if own := _own_results(model.folder):
+            own.setdefault("test_windows", results["test_windows"])  # Release 0.2 stored none.
         directory = _among_evaluations(model.folder, results)
         if _is_another_model(model, own, results):
             _log.warning(
@@ -118,6 +119,7 @@ def current_results(
         "code": folder.read_config().current_code(),
         "split": data.split.description,
         "test_data": test.digest(),
+        "test_windows": _windows_digest(test),
         "test_options": _episodes(options),
     }
     is_current = now.items() <= own.items()
@@ -133,6 +135,10 @@ def _own_results(folder: RunFolder) -> Any:
 
 def _episodes(options: EvaluationOptions) -> dict[str, object]:
     return {name: value for name, value in settings.to_json(options).items() if name != "figures"}
+
+
+def _windows_digest(test: Recordings) -> str:
+    return hashlib.sha256(test.starts.tobytes() + test.static.tobytes()).hexdigest()
 
 
 def _described(
@@ -162,13 +168,14 @@ def _described(
         people_seen_in_training=None if known is None else people[np.isin(people, known)].tolist(),
         gallery_seen_in_training=int(test.learned[own].sum()),
         test_data=test.digest(),
+        test_windows=_windows_digest(test),
         test_options=_episodes(options),
         **scores,
     )
 
 
 def _test_of(results: Any) -> list[Any]:
-    return [results.get(name) for name in ("test_data", "test_options", "split")]
+    return [results.get(name) for name in ("test_data", "test_windows", "test_options", "split")]
 
 
 def _is_another_model(model: TrainedModel, own: Any, results: Results) -> bool:

@@ -51,6 +51,8 @@ class Results(Scores):
     gallery_seen_in_training: int
     test_data: str
     """A hash of the test's recordings and labels."""
+    test_windows: str
+    """A hash of their windows' places and means, which also change with the files' clocks."""
     test_options: dict[str, object]
     """The evaluation options, which with that data decide the episodes."""
 
