@@ -1,5 +1,7 @@
 """Simulated recordings of four people, each of whom is captured in another way.
 
+From this folder:
+
     simid train --imports=unequal_captures --dataset=unequal_captures:UnequalCaptures \\
       --set=dataset.fault=rate --set=dataset.content=noise --workdir=runs/noise
 
@@ -18,6 +20,7 @@ from simid_jax.captures import Capture
 from simid_jax.captures.channels import Channel
 from simid_jax.data import Table
 from simid_jax.data.simulator import Simulator
+from simid_jax.errors import one_of
 from simid_jax.options import DataOptions
 from simid_jax.runs import Source
 
@@ -60,9 +63,14 @@ FAULTS: dict[str, Callable[[int, int], Setup]] = {
     "antennas": lambda person, session: Setup(receivers=((0, 1), (0, 2), (1, 2), (0, 1))[person]),
     "overlap": lambda person, session: Setup(overlap=0.5),
 }
-CONTENTS = ("noise", "room", "drift", "shuffled", "people")
-"""`room` has a static channel and one movement for everybody. In `drift` the static channel is new
-for each person in each session. `shuffled` has simulated people under random labels."""
+CONTENTS = {
+    "noise": "nothing else",
+    "room": "a static channel, and something that sways in the same way whoever is there",
+    "drift": "a static channel that is new in each session",
+    "stance": "a static channel that is new for each person in each session",
+    "shuffled": "simulated people under random labels",
+    "people": "simulated people under their own labels",
+}
 
 
 class UnequalCaptures(Source):
@@ -80,7 +88,8 @@ class UnequalCaptures(Source):
         seed: int = 0,
     ) -> None:
         super().__init__(options)
-        self._setup, self._content, self._seed, self._takes = FAULTS[fault], content, seed, takes
+        self._setup = FAULTS[one_of("dataset.fault", fault, FAULTS)]
+        self._content, self._seed = one_of("dataset.content", content, CONTENTS), seed
         self._labels = list(itertools.product(range(PEOPLE), range(sessions), range(takes)))
         self._made: dict[int, Capture] = {}
 
@@ -124,6 +133,8 @@ class UnequalCaptures(Source):
             return recording.reshape(ticks, 3, -1)[..., ::2]
         noise = 20 + NOISE * random.standard_normal((ticks, *shape))
         if self._content == "drift":
+            return noise + self._random(2, session).standard_normal(shape)
+        if self._content == "stance":
             return noise + self._random(2, person, session).standard_normal(shape)
         if self._content == "room":
             static, depth = 2 * self._random(3).standard_normal((2, *shape))

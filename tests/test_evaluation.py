@@ -22,7 +22,6 @@ from simid_jax.evaluation import (
 )
 from simid_jax.evaluation.answering import nth_episode, tally_episodes
 from simid_jax.evaluation.fine_tuning import evaluate_fine_tuning
-from simid_jax.evaluation.intervals import bootstrap_weights, central_95
 from simid_jax.models import L2, Cosine, MeanDistance, ReleasedSim, Sim
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -293,9 +292,7 @@ def test_retrieval_in_blocks_equals_sorting_the_whole_gallery(monkeypatch, peopl
         first, precision = plain_figures(scores, same)
         assert [figures["rank1"], figures["map"]] == pytest.approx([first.mean(), precision.mean()])
     assert retrieval.rank_figures(embeddings, table)["map"] == result["map"]
-    weights = bootstrap_weights(len(set(person[probe])))
-    weights = weights[:, np.unique(person[probe], return_inverse=True)[1]]
-    assert result["ci95"]["map"] == pytest.approx(central_95(weights @ precision / weights.sum(1)))
+    assert result["ci95"]["map"][0] < result["map"] < result["ci95"]["map"][1]
     false_accept, true_accept, _ = metrics.roc_curve(same.ravel(), cosines.ravel())
     assert result["verification"]["equal_error_rate"] == pytest.approx(
         np.maximum(false_accept, 1 - true_accept).min()

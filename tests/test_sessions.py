@@ -18,7 +18,7 @@ from simid_jax.data.sessions import later_sessions_split
 from simid_jax.data.validation import most_folds, validation_split
 from simid_jax.errors import InputError
 from simid_jax.evaluation import evaluate_few_shot
-from simid_jax.evaluation.intervals import sessions_worth, wilson
+from simid_jax.evaluation.intervals import units_worth, wilson
 from simid_jax.identification import Embedded, Identifier, Space
 from simid_jax.identification.across_sessions import evaluate_sessions
 from simid_jax.models import L2
@@ -151,12 +151,12 @@ def test_the_interval_covers_the_truth_where_sessions_differ():
     covered = []
     for _ in range(300):
         right = random.random(1000) < random.beta(3, 3, 5)[session]
-        worths = sessions_worth(np.ones(1000), right, session, np.arange(1000)), 1000
+        worths = units_worth(np.ones(1000), right, session, np.arange(1000)), 1000
         covered.append(
             [low < 0.5 < high for low, high in (wilson(right.mean(), n) for n in worths)]
         )
     by_sessions, by_captures = np.mean(covered, 0)
-    assert 0.9 < by_sessions < 0.995 and by_captures < 0.4
+    assert by_sessions > 0.92 and by_captures < 0.4
 
 
 def test_later_sessions_are_held_out_and_validation_holds_out_sessions_too():

@@ -4,11 +4,12 @@ from typing import TypedDict
 
 import numpy as np
 
+from simid_jax.data.sessions import Tests
 from simid_jax.data.table import ELSEWHERE, GALLERY, Table, number
 
 
 class Confounded(TypedDict):
-    """People whom the same-session test compares were not recorded together."""
+    """People whom a test compares were not recorded together."""
 
     label: str
     """`session` or `scene`."""
@@ -18,8 +19,13 @@ class Confounded(TypedDict):
 
 
 def confounded(table: Table) -> Confounded | None:
-    """The label that gives people away most, or None if neither does."""
-    table = table[table.role != ELSEWHERE]
+    """The label that gives people away, or None if neither does.
+
+    If both do, it is the one that the test across does not cross, and else the one that tells more.
+    """
+    tests = Tests.of(table)
+    crossed = tests.label if tests.across else None
+    table = table[tests.same_session.rows if tests.same_session else table.role != ELSEWHERE]
     asked = table.role != GALLERY
     groups, person = table.within_sessions().groups()[asked], number(table.person)[asked]
     cells = number(groups, person)
@@ -30,6 +36,8 @@ def confounded(table: Table) -> Confounded | None:
     weights = compared / (people * np.bincount(cells)[cells] * len(np.unique(groups[compared])))
     chance, found = float((weights / people).sum()), []
     for label in ("session", "scene"):
+        if label == crossed and not tests.same_session:
+            continue
         occasion = number(groups, getattr(table, label)[asked])
         sitting = number(occasion, person)
         if (
@@ -39,4 +47,4 @@ def confounded(table: Table) -> Confounded | None:
             np.maximum.at(likeliest, occasion, np.bincount(sitting, weights)[sitting])
             accuracy = min(1.0, round(float(likeliest.sum()), 9))
             found.append(Confounded(label=label, accuracy=accuracy, chance=chance))
-    return max(found, key=lambda one: one["accuracy"], default=None)
+    return max(found, key=lambda one: (one["label"] != crossed, one["accuracy"]), default=None)

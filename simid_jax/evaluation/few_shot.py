@@ -10,7 +10,7 @@ from simid_jax.data.session_episodes import pool_for_test
 from simid_jax.data.table import GALLERY, Table, number
 from simid_jax.evaluation.answering import common_width, tally_episodes
 from simid_jax.evaluation.embedding import checked_embeddings
-from simid_jax.evaluation.intervals import effective_count, sessions_worth
+from simid_jax.evaluation.intervals import captures_worth, units_worth
 from simid_jax.evaluation.predictors import Predictor, from_embeddings
 from simid_jax.evaluation.results import FewShotResult
 from simid_jax.evaluation.tally import Tally, summarise
@@ -48,12 +48,12 @@ def evaluate_few_shot(
     if static is not None:
         predictors.append(predictor(static, L2()))
     episode_ways = np.minimum(pool.people_per_group, ways or len(table))
-    origins = table.captures()
 
     def evidence(tally: Tally) -> float:
         if pool.session is None:
-            return effective_count(_query_probabilities(table), origins, episodes)
-        return sessions_worth(tally.queries, tally.right, number(table.session), origins, episodes)
+            return captures_worth(table, _query_probabilities(table), episodes)
+        session = number(table.session)
+        return units_worth(tally.queries, tally.right, session, table.captures(), episodes)
 
     person, people = number(table.person), table.people
     width = common_width(predictors, shots, episodes, int(episode_ways.max()))

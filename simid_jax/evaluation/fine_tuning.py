@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from simid_jax.data.episodes import EpisodePool
 from simid_jax.data.table import GALLERY, PROBE, Table, number
 from simid_jax.evaluation.embedding import check_finite
-from simid_jax.evaluation.intervals import effective_count
+from simid_jax.evaluation.intervals import captures_worth
 from simid_jax.evaluation.results import FewShotResult
 from simid_jax.evaluation.tally import Tally, summarise
 from simid_jax.methods.classifier import Head, cross_entropy
@@ -86,7 +86,7 @@ def evaluate_fine_tuning(
             tuned = _tuned_predictions(head, embeddings, person, chosen, rngs())
             model.add(tested, np.asarray(tuned)[tested])
             control.add(tested, _static_predictions(static, table, chosen)[tested])
-        evidence = effective_count(can_query, number(table.origin), model.queries.sum())
+        evidence = captures_worth(table, 1.0 * can_query, model.queries.sum())
         result = summarise(
             model,
             control,

@@ -5,8 +5,13 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
+from simid_jax.data.table import PROBE, Table
+
 _Z = 1.959964
 _RESAMPLES = 1000
+# A session or person is also support for the others, which its own queries do not show. That doubles
+# the variance at chance, and can raise it fourfold where a bad query is also bad support.
+_ALSO_AS_SUPPORT = 3
 
 
 def effective_count(
@@ -21,29 +26,45 @@ def effective_count(
     return 1 / (float(np.square(shares).sum()) + 1 / draws)
 
 
-def sessions_worth(
+def captures_worth(table: Table, queries: Float[np.ndarray, " recordings"], draws: float) -> float:
+    """How many independent queries a test is worth whose independent units are its captures.
+
+    A few captures of support limit it as much as a few of queries do.
+    """
+    captures = table.captures()
+    support = effective_count(1.0 * (table.role != PROBE), captures, draws)
+    return min(effective_count(queries, captures, draws), support)
+
+
+def units_worth(
     queries: Float[np.ndarray, " recordings"],
     right: Float[np.ndarray, " recordings"],
-    session: Int[np.ndarray, " recordings"],
-    origins: Int[np.ndarray, " recordings"],
+    unit: Int[np.ndarray, " recordings"],
+    captures: Int[np.ndarray, " recordings"],
     draws: float = math.inf,
 ) -> float:
-    """How many independent queries a test is worth whose independent units are its sessions.
+    """How many independent queries a test is worth whose independent units are sessions or people.
 
-    As in Korn and Graubard (1998), it is the count that has the variance between sessions, lowered
-    by Student's t. It lies between the number of sessions and that of the captures.
+    It lies between the number of those units and that of the captures.
+    """
+    least, most = (effective_count(queries, one, draws) for one in (unit, captures))
+    asked, hits = (np.bincount(unit, values) / queries.sum() for values in (queries, right))
+    rate = float(hits.sum())
+    variance = float(np.square(hits - rate * asked).sum())
+    return min(max(count_with(rate, variance, np.count_nonzero(asked)), least), most)
+
+
+def count_with(rate: float, variance: float, units: int) -> float:
+    """The number of trials in which a rate varies as it does between so many units. 0 if it does not.
+
+    As in Korn and Graubard (1998), Student's t lowers it.
     """
     from scipy.special import stdtrit
 
-    least, most = (effective_count(queries, unit, draws) for unit in (session, origins))
-    asked, hits = (np.bincount(session, values) / queries.sum() for values in (queries, right))
-    rate, count = hits.sum(), np.count_nonzero(asked)
-    if count < 2 or (variance := np.square(hits - rate * asked).sum()) < 1e-18:
-        return min(least, most)
-    worth = (
-        rate * (1 - rate) / variance * (count - 1) / count * (_Z / stdtrit(count - 1, 0.975)) ** 2
-    )
-    return float(min(max(worth, least), most))
+    if units < 2 or variance < 1e-18:
+        return 0.0
+    variance *= _ALSO_AS_SUPPORT * units / (units - 1)
+    return float(rate * (1 - rate) / variance * (_Z / stdtrit(units - 1, 0.975)) ** 2)
 
 
 def wilson(rate: float, count: float) -> list[float]:
@@ -60,8 +81,3 @@ def bootstrap_weights(people: int) -> Int[np.ndarray, "resamples people"]:
     return np.stack(
         [random.multinomial(people, chances).astype(np.uint8) for _ in range(_RESAMPLES)]
     )
-
-
-def central_95(resampled: Float[np.ndarray, " resamples"]) -> list[float]:
-    """The interval that leaves 2.5% of the resamples on each side."""
-    return np.quantile(resampled, [0.025, 0.975]).tolist()

@@ -1,5 +1,6 @@
 """Re-identification: rank the gallery for each probe. A tie always counts against the model."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -7,7 +8,7 @@ from jaxtyping import Float, Int
 
 from simid_jax.data.table import Table
 from simid_jax.evaluation.embedding import checked_embeddings
-from simid_jax.evaluation.intervals import bootstrap_weights, central_95
+from simid_jax.evaluation.intervals import bootstrap_weights, effective_count, units_worth, wilson
 from simid_jax.evaluation.ranking import Ranked, Sides, rank
 from simid_jax.evaluation.results import RankFigures, RetrievalResult
 from simid_jax.evaluation.verification import PairCounts, choose_thresholds
@@ -86,18 +87,16 @@ def evaluate_retrieval(
     first, precision = np.hstack(of_blocks)
     per_probe = _per_probe(first, precision)
 
-    def resampled_sum(values: np.ndarray | None) -> np.ndarray:
-        # Unlike `@`, this makes no float copy of the resamples.
-        return np.einsum("rp,p->r", resamples, np.bincount(sides.person, values))
+    captures, once = table.captures()[sides.probes], np.ones(len(sides.probes))
+
+    def interval(values: np.ndarray) -> list[float]:
+        return wilson(float(values.mean()), units_worth(once, values, sides.person, captures))
 
     results: RetrievalResult = {
         **_means(per_probe),
-        "ci95": {
-            name: central_95(resampled_sum(values) / resampled_sum(None))
-            for name, values in per_probe.items()
-        },
+        "ci95": {name: interval(values) for name, values in per_probe.items()},
         "cmc": [float((first <= place).mean()) for place in range(1, RANKS + 1)],
-        "verification": pairs.verification(),
+        "verification": pairs.verification(effective_count(once, captures, math.inf)),
         "probes": len(sides.probes),
         "gallery": len(sides.gallery),
         "chance": float(sides.matches.mean() / len(sides.gallery)),

@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
-from simid_jax.evaluation.intervals import central_95
+from simid_jax.evaluation.intervals import count_with, wilson
 from simid_jax.evaluation.ranking import BLANK_SCORE, TIED_DECIMALS, Ranked, Sides, directions
 from simid_jax.evaluation.results import Verification
 
@@ -45,17 +45,19 @@ class PairCounts:
         self._right += scipy.sparse.csr_array(owns @ block.right_pairs).T @ weights
         self._wrong += (owns @ block.wrong_pairs).T.astype(float) @ weights
 
-    def verification(self) -> Verification:
-        """The ROC, and the lowest rate that both errors stay within."""
+    def verification(self, captures: float) -> Verification:
+        """The ROC, and the lowest rate that both errors stay within. The probes are of `captures`."""
         true_accept, false_accept = (
             (counts.sum(0) - counts.cumsum(0)[:-1]) / counts.sum(0)
             for counts in (self._right, self._wrong)
         )
         equal_error = np.maximum(false_accept, 1 - true_accept).min(0)
         shown = np.unique(np.linspace(0, len(true_accept) - 1, _ROC_POINTS).astype(int))[::-1]
+        rate, people = float(equal_error[0]), self._weights.shape[1]
+        worth = min(max(count_with(rate, equal_error[1:].var(), people), people), captures)
         return {
-            "equal_error_rate": float(equal_error[0]),
-            "ci95": central_95(equal_error[1:]),
+            "equal_error_rate": rate,
+            "ci95": wilson(rate, worth),
             "roc": {
                 "false_accept_rate": false_accept[shown, 0].tolist(),
                 "true_accept_rate": true_accept[shown, 0].tolist(),

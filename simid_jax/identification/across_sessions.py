@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from simid_jax.data.session_episodes import keeps_action, query_weights
 from simid_jax.data.table import GALLERY, PROBE, Table, natural_order, number, rank_within
-from simid_jax.evaluation.intervals import sessions_worth, wilson
+from simid_jax.evaluation.intervals import units_worth, wilson
 from simid_jax.identification.evidence import Space, energy, person_means
 
 _MOST_SESSIONS_ASKED, _MOST_SESSIONS_IN_MATRIX = 64, 24
@@ -120,7 +120,7 @@ def _all_support(model: _Embedded, control: _Embedded, table: Table) -> AllSuppo
         for side, own in zip(right, (model, control), strict=True):
             side[queries] = own.right_by_action(supports & (session != one), queries)
     accuracy, static_control = (right @ weights / weights.sum()).clip(0, 1).tolist()
-    worth = sessions_worth(weights, weights * right[0], session, table.captures())
+    worth = units_worth(weights, weights * right[0], session, table.captures())
     asked_of, names = np.bincount(model.person, weights), table.people
 
     def by_person(side: np.ndarray) -> dict[str, float]:

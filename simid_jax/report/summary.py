@@ -1,7 +1,7 @@
 """A run's results as the few lines that the command prints."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from simid_jax.data.confounding import Confounded
 from simid_jax.errors import listing
@@ -11,7 +11,7 @@ from simid_jax.identification.across_sessions import Sessions
 from simid_jax.identification.open_set import OpenSet
 from simid_jax.inputs.equalising import Equalised
 from simid_jax.report.tables import aligned, percent
-from simid_jax.storage.results import Results
+from simid_jax.storage.results import Results, Scores
 
 
 def _interval(bounds: list[float]) -> str:
@@ -22,7 +22,8 @@ def safeguard_lines(results: Safeguards) -> list[str]:
     """What a reader must know before any score."""
     lines = []
     if "confounded" in results:
-        lines.append(confounded_line(results["confounded"], "sessions" in results))
+        found, across = results["confounded"], cast(Scores, results).get("sessions")
+        lines.append(confounded_line(found, bool(across and across["label"] == found["label"])))
     if "equalised" in results:
         lines.append(equalised_line(results["equalised"]))
     if count := results.get("shared_packets"):
@@ -34,15 +35,16 @@ def safeguard_lines(results: Safeguards) -> list[str]:
 
 
 def confounded_line(found: Confounded, has_test_across: bool) -> str:
-    """That the session or the scene gives the person away."""
-    label, where = found["label"], " in the same-session score" if has_test_across else ""
+    """That the session or the scene gives the person away. A test may be across that label."""
+    label = found["label"]
+    where = f" in the same-{label} score" if has_test_across else ""
     if found["accuracy"] == 1:
         opening = f"Person and {label} cannot be told apart{where}: no two people share a {label}."
     else:
         opening = f"Person and {label} cannot be wholly told apart{where}: not all share a {label}."
     advice = f"Record everyone together, in several {label}s."
     if has_test_across:
-        advice = "The score across sessions or scenes does not have this fault."
+        advice = f"The score across {label}s does not have this fault."
     return (
         f"{opening} Knowing only the {label} would score {percent(found['accuracy'])}%, where "
         f"chance is {percent(found['chance'])}%. {advice}"

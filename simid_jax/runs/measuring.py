@@ -73,7 +73,7 @@ def measure(
     )
 
     safeguards = test.safeguards.copy()
-    if same and (found := confounded(test.table[same.rows])):
+    if found := confounded(test.table):
         safeguards["confounded"] = found
 
     def few_shot(values: np.ndarray | Predictor, part: Part) -> list[FewShotResult]:
