@@ -14,11 +14,12 @@ from flax import nnx
 
 from experiments.unequal_captures import UnequalCaptures
 from simid_jax import Gallery, InputError, runs
+from simid_jax.captures import Capture
 from simid_jax.data import Split, Table, households
 from simid_jax.data.confounding import confounded
 from simid_jax.evaluation import evaluate_few_shot, evaluate_retrieval
 from simid_jax.evaluation.intervals import wilson
-from simid_jax.inputs import Pipeline
+from simid_jax.inputs import Pipeline, Preprocessing
 from simid_jax.inputs.equalising import Equalising, telling_facts
 from simid_jax.inputs.facts import Facts, Packets
 from simid_jax.options import DataOptions, EvaluationOptions, TrainOptions
@@ -260,3 +261,12 @@ def test_a_perfect_retrieval_of_a_few_people_is_not_certain():
     result = evaluate_retrieval(np.eye(5).repeat(4, 0), table)
     assert result["rank1"] == 1 and result["ci95"]["rank1"] == pytest.approx(wilson(1, 5))
     assert result["verification"]["ci95"] == pytest.approx(wilson(0, 5))
+
+
+def test_the_outlier_rule_makes_no_packet_look_lost():
+    csi = 20 + np.random.default_rng(0).standard_normal((100, 8))
+    csi[50] = 99  # The rule puts packet 49 in its place.
+    pipeline = Pipeline(Preprocessing(100, 8, outliers="iqr"))
+    assert pipeline.windows(Capture(csi, "array")).facts.loss == 0
+    csi[50] = csi[49]
+    assert pipeline.windows(Capture(csi, "array")).facts.loss == pytest.approx(0.01, rel=0.1)

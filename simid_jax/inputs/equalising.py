@@ -103,7 +103,7 @@ class Equalising(NamedTuple):
         # A household's support may be parts of a capture, and its queries whole ones.
         for side in np.unique(is_probe).tolist():
             span = _within_reach(spans[is_probe == side], person[is_probe == side])
-            form_of[side] = Form(_ticks(span, spacing), spacing, error, ANTENNAS in telling)
+            form_of[side] = Form(max(2, _ticks(span, spacing)), spacing, error, ANTENNAS in telling)
         forms = [form_of[side] for side in is_probe.tolist()]
         return cls(telling, forms, np.array(list(map(Form.fits, forms, known))))
 

@@ -10,6 +10,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
+from simid_jax.captures import Capture
+
 
 class Packets(NamedTuple):
     """What was received in one unbroken stretch, before any resampling."""
@@ -20,19 +22,22 @@ class Packets(NamedTuple):
     antennas: int = 0
     """A bit for each receive antenna that they are from. 0 where the file does not say."""
 
+    @classmethod
+    def of(cls, capture: Capture, values: np.ndarray, times: np.ndarray, rows: slice) -> Self:
+        """Some rows of a capture, whose `values` and `times` have a row for each of its packets.
+
+        A packet that repeats the one before is left out, since that is how some tools hide a lost one.
+        """
+        csi, values, times = capture.csi[rows], values[rows], times[rows]
+        alike = 1 + np.flatnonzero(csi[1:, 0] == csi[:-1, 0])
+        if len(repeats := alike[(csi[alike] == csi[alike - 1]).all(1)]):
+            values, times = np.delete(values, repeats, 0), np.delete(times, repeats)
+        return cls(values, times, sum({1 << one.receiver for one in capture.channels or ()}))
+
     def between(self, start: float, stop: float) -> Self:
         """Those from one time to another."""
         first, last = np.searchsorted(self.times, [start, stop])
         return self._replace(values=self.values[first:last], times=self.times[first:last])
-
-    def fresh(self) -> Self:
-        """Without those that repeat the one before, which is how some tools hide a lost packet."""
-        alike = 1 + np.flatnonzero(self.values[1:, 0] == self.values[:-1, 0])
-        repeats = alike[(self.values[alike] == self.values[alike - 1]).all(1)]
-        if not len(repeats):
-            return self
-        values, times = (np.delete(column, repeats, 0) for column in (self.values, self.times))
-        return self._replace(values=values, times=times)
 
     @property
     def span(self) -> float:
@@ -46,8 +51,8 @@ class Packets(NamedTuple):
 
 
 def longest(stretches: Sequence[Packets]) -> Packets:
-    """The fresh packets of the stretch that lasts longest."""
-    return max(stretches, key=lambda packets: packets.span).fresh()
+    """The stretch that lasts longest."""
+    return max(stretches, key=lambda packets: packets.span)
 
 
 class Facts(NamedTuple):

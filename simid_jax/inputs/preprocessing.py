@@ -189,26 +189,24 @@ class Preprocessing:
         capture = self.selected(capture)
         samples = self._features(capture.csi, capture.name)
         times, rate = capture.timestamps, self.sample_rate
-        antennas = sum({1 << channel.receiver for channel in capture.channels or ()})
-        as_they_come = [Stretch(0, samples, Packets(samples, np.arange(len(samples)), antennas))]
-        if not rate:
-            return as_they_come
-        if times is not None and packet_rate(times):
+        if rate and times is not None and packet_rate(times):
             unbroken, seconds = stretches(times, self.longest_gap_seconds), elapsed(times)
-        elif untimed_rate and untimed_rate != rate:
+        elif rate and untimed_rate and untimed_rate != rate:
             times = seconds = np.arange(len(samples)) / untimed_rate
             unbroken = [slice(0, len(samples))]
         else:
-            return as_they_come
+            order = np.arange(len(samples))
+            return [Stretch(0, samples, Packets.of(capture, samples, order, slice(None)))]
         count = sum(np.ptp(times[part]) * rate + 1 for part in unbroken)
         if count * samples.shape[1] > MOST_RESAMPLED_VALUES:
             limit = f"{MOST_RESAMPLED_VALUES:,} values"
             raise InputError(f"{capture.name} at {rate:g} Hz passes {limit}")
+        positions = seconds * rate
         return [
             Stretch(
-                round(seconds[part.start] * rate),
+                round(positions[part.start]),
                 self.resampled(samples[part], times[part], rate),
-                Packets(samples[part], seconds[part] * rate, antennas),
+                Packets.of(capture, samples, positions, part),
             )
             for part in unbroken
         ]
