@@ -88,6 +88,8 @@ def main(arguments: list[str]) -> None:
         scores: dict[str, list[float]] = collections.defaultdict(list)
         for seed in script.seeds:
             settings = {"content": content, "fault": fault, "seed": seed}
+            if content == "stance":  # Its takes are all alike, so it needs more sessions.
+                settings |= {"sessions": 18, "takes": 2}
             changes = {f"dataset.{name}": value for name, value in settings.items()}
             options = dataclasses.replace(script.training, set=changes)
             folder = script.directory / f"{content}_{fault}"

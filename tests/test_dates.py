@@ -16,6 +16,9 @@ from simid_jax.data.dates import in_time_order
 from simid_jax.data.sessions import later_sessions_split
 from simid_jax.data.table import canonical
 from simid_jax.data.validation import validation_split
+from simid_jax.identification import Space
+from simid_jax.identification.across_sessions import evaluate_sessions
+from simid_jax.models import L2
 from simid_jax.options import DataOptions
 from simid_jax.runs.opening import open_for_run
 from simid_jax.runs.sources import Source
@@ -101,6 +104,16 @@ def test_the_latest_session_is_held_out_and_validated_on():
     assert set(validation_split(split, 3, 3).test.session) == {"1/4/2025"}
     # Runs of formats 1 and 2 went by name.
     assert set(later_sessions_split(table, "names").test.session) == {"11/30/2024"}
+
+
+def test_the_matrix_of_sessions_is_in_time_order():
+    days = ["11/30/2024", "12/1/2024", "1/5/2025"]
+    table = Table.of([0, 0, 1, 1] * 3, session=np.repeat(days, 4))
+    # On the last day, the two people look like each other.
+    embeddings = np.eye(2, dtype=np.float32)[[0, 0, 1, 1] * 2 + [1, 1, 0, 0]]
+    matrix = evaluate_sessions(Space(L2()), embeddings, embeddings, table)["matrix"]
+    assert matrix["support"] == matrix["queries"] == days
+    assert matrix["accuracy"] == [[1, 1, 0], [1, 1, 0], [0, 0, 1]]
 
 
 @pytest.mark.parametrize(("version", "held_out"), [(2, "11/30/2024"), (3, "1/5/2025")])

@@ -66,6 +66,15 @@ def in_time_order(sessions: Iterable[str], session_order: str | None = None) -> 
     return order
 
 
+def in_time_order_if_clear(sessions: Iterable[str], session_order: str | None = None) -> list[str]:
+    """As `in_time_order`, but by name where that is unclear. For figures and folds."""
+    names = natural_order(sessions)
+    try:
+        return in_time_order(names, session_order)
+    except UnclearOrder:
+        return names
+
+
 def _named_in(label: str, names: str) -> int | None:
     """Which of the names, from 1, a word of the label is or abbreviates."""
     for word in re.findall(r"[^\W\d_]{3,}", label.casefold()):

@@ -6,6 +6,7 @@ from typing import TypedDict
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from simid_jax.data.dates import in_time_order_if_clear
 from simid_jax.data.session_episodes import keeps_action, query_weights
 from simid_jax.data.table import GALLERY, PROBE, Table, natural_order, number, rank_within
 from simid_jax.evaluation.intervals import units_worth, wilson
@@ -101,7 +102,7 @@ def evaluate_sessions(
     weights, model = query_weights(table), _Embedded(table, embeddings, space)
     return Sessions(
         label=label,
-        query_sessions=natural_order(table.session[weights > 0]),
+        query_sessions=in_time_order_if_clear(table.session[weights > 0]),
         people=table.people,
         same_action=float(weights @ keeps_action(table)),
         trained_on=None if trained_on is None else float(weights @ trained_on),
@@ -139,14 +140,19 @@ def _all_support(model: _Embedded, control: _Embedded, table: Table) -> AllSuppo
 
 def _matrix(model: _Embedded, table: Table) -> Matrix:
     names, can_query = natural_order(table.session), table.role != GALLERY
-    columns = np.unique(model.session[can_query])
+    in_time = [names.index(name) for name in in_time_order_if_clear(names)]
+    columns = [at for at in in_time if (can_query & (model.session == at)).any()]
     accuracy: list[list[float | None]] = [[None] * len(columns) for _ in names]
     for place, column in enumerate(columns):
         for row, support, queries in _pairings(model, table, column):
             person = number(model.person[queries])
             right = model.right_by_action(support, queries)
             accuracy[row][place] = float(person_means(right.astype(float), person).mean())
-    return Matrix(support=names, queries=[names[at] for at in columns], accuracy=accuracy)
+    return Matrix(
+        support=[names[at] for at in in_time],
+        queries=[names[at] for at in columns],
+        accuracy=[accuracy[at] for at in in_time],
+    )
 
 
 def _pairings(

@@ -1,6 +1,5 @@
 """What a run needs from a source of data, and what a source gets for free."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -11,7 +10,7 @@ import numpy as np
 
 from simid_jax.captures import Capture
 from simid_jax.data import households, sessions
-from simid_jax.data.dates import UnclearOrder, in_time_order
+from simid_jax.data.dates import in_time_order_if_clear
 from simid_jax.data.omissions import Omission
 from simid_jax.data.protocols import held_out_split
 from simid_jax.data.table import Split, Table
@@ -171,7 +170,5 @@ class Source:
         if kind == "sessions" and not self.options.test_sessions:
             return sessions.later_sessions_split(table, self.options.session_order)
         split = held_out_split(table, *(getattr(self.options, flag) or () for flag in TEST_FLAGS))
-        with contextlib.suppress(UnclearOrder):  # Here the order only groups sessions into folds.
-            order = in_time_order(np.unique(table.session), self.options.session_order)
-            split = dataclasses.replace(split, sessions=order)
-        return split
+        order = in_time_order_if_clear(np.unique(table.session), self.options.session_order)
+        return dataclasses.replace(split, sessions=order)
