@@ -10,6 +10,7 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from conftest import recorded
 from flax import nnx
 
 from experiments.unequal_captures import UnequalCaptures
@@ -270,3 +271,11 @@ def test_the_outlier_rule_makes_no_packet_look_lost():
     assert pipeline.windows(Capture(csi, "array")).facts.loss == 0
     csi[50] = csi[49]
     assert pipeline.windows(Capture(csi, "array")).facts.loss == pytest.approx(0.01, rel=0.1)
+
+
+def test_the_calibration_is_not_used_on_movement_alone(model):
+    """Movement alone gives far closer embeddings than those that set the threshold."""
+    evidence = model.space.evidence([found.embedded for found in model.examine([recorded(1, 1)])])
+    usual = model.identifier(evidence, np.zeros(1, int), False, {"movement_only": False})
+    moved = model.identifier(evidence, np.zeros(1, int), False, {"movement_only": True})
+    assert usual.can_reject and not moved.can_reject

@@ -1,8 +1,8 @@
 """A gallery's check of itself, with the safeguards of a run's test."""
 
 import collections
+import functools
 import os
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from simid_jax.data.table import Table
 from simid_jax.deploy.gallery_file import Roll
 from simid_jax.deploy.model import Examined, TrainedModel
 from simid_jax.evaluation.safeguards import Safeguards
-from simid_jax.identification import Evidence, Identifier
+from simid_jax.identification import Evidence
 from simid_jax.identification.separation import PersonCheck, Separation, separation
 from simid_jax.inputs import Recording
 from simid_jax.inputs.equalising import Equalising, Form
@@ -54,13 +54,7 @@ class AtHand:
         return found
 
 
-def check(
-    model: TrainedModel,
-    make: Callable[[Evidence, np.ndarray], Identifier],
-    roll: Roll,
-    evidence: Evidence,
-    at_hand: AtHand,
-) -> Separation:
+def check(model: TrainedModel, roll: Roll, evidence: Evidence, at_hand: AtHand) -> Separation:
     """No two recordings in it share packets, and no fact of their captures predicts the person."""
     safeguards, used = Safeguards(), ~roll.overlaps
     table = Table.of(roll.person, session=roll.session)
@@ -83,6 +77,9 @@ def check(
     else:
         evidence = evidence[used]
     people, person = np.unique(roll.person[used], return_inverse=True)
+    make = functools.partial(
+        model.identifier, learned=model.knows(roll.names), equalised=safeguards.get("equalised")
+    )
     result = separation(make, evidence, person, [roll.names[at] for at in people])
     checked = {one.person: one for one in result.people}
     everyone = [

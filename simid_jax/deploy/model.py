@@ -21,7 +21,7 @@ from simid_jax.evaluation.embedding import Embedder, embed_batch
 from simid_jax.identification import Embedded, Evidence, Identifier, Space
 from simid_jax.identification.evidence import mean_embeddings
 from simid_jax.inputs import Recording, Windows
-from simid_jax.inputs.equalising import Form
+from simid_jax.inputs.equalising import Equalised, Form
 from simid_jax.inputs.facts import Facts
 from simid_jax.inputs.fingerprints import Fingerprint
 from simid_jax.inputs.pipeline import Remarks
@@ -90,9 +90,20 @@ class TrainedModel:
         """Where its embeddings are compared."""
         return Space(self.module.scorer)
 
-    def identifier(self, enrolled: Evidence, person: np.ndarray, learned: bool) -> Identifier:
-        """What a gallery of these recordings decides with, and so the test of open sets too."""
-        return Identifier(self.space, self.trained.calibration, enrolled, person, learned)
+    def identifier(
+        self,
+        enrolled: Evidence,
+        person: np.ndarray,
+        learned: bool,
+        equalised: Equalised | None = None,
+    ) -> Identifier:
+        """What a gallery of these recordings decides with, and so the test of open sets too.
+
+        The run's calibration does not hold for recordings of which only the movement was kept.
+        """
+        is_other_input = equalised and equalised["movement_only"]
+        calibration = None if is_other_input else self.trained.calibration
+        return Identifier(self.space, calibration, enrolled, person, learned)
 
     def in_form(self, form: Form) -> "TrainedModel":
         """The same model, which first cuts each recording down as a test may."""

@@ -129,7 +129,11 @@ def measure(
     part = across if across and label == "session" else same or across
     assert part
     captures = by_capture([embedded[at] for at in part.rows], part.table, test.learned[part.rows])
-    make = functools.partial(model.identifier, learned=model.knows(part.table.people))
+    make = functools.partial(
+        model.identifier,
+        learned=model.knows(part.table.people),
+        equalised=safeguards.get("equalised"),
+    )
     with one_thread():
         if open_set := evaluate_open_set(model.space, make, *captures):
             scores["open_set"] = open_set
