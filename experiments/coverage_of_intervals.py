@@ -159,7 +159,8 @@ def main(arguments: list[str]) -> None:
                 )
                 print(f"{kind}, {name}, {signal}: {figures}", flush=True)
     rows = [
-        (kind, len(own), percent(min(own)), percent(np.mean(own))) for kind, own in by_kind.items()
+        (kind, len(own), percent(min(own)), percent(sum(own) / len(own)))
+        for kind, own in by_kind.items()
     ]
     print(aligned([("Interval", "Cases", "Least coverage", "Mean coverage"), *rows]))
     if short := [kind for kind, own in by_kind.items() if min(own) < LEAST_COVERAGE]:

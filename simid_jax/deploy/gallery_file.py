@@ -139,7 +139,8 @@ class GalleryFile:
             names, counts = list(header["people"]), list(header["people"].values())
             roll = Roll.of_embeddings(header["model"], names, counts, tensors["embeddings"])
             stored = _COLUMNS_OF_FORMAT[header["format_version"]]
-            return Roll(**vars(roll) | {name: tensors[name] for name in stored})
+            columns = (tensors[one] if one in stored else getattr(roll, one) for one in _COLUMNS)
+            return Roll(roll.model, names, roll.person, *columns)
         except (
             safetensors.SafetensorError,
             KeyError,

@@ -51,7 +51,7 @@ def units_worth(
     asked, hits = (np.bincount(unit, values) / queries.sum() for values in (queries, right))
     rate = float(hits.sum())
     variance = float(np.square(hits - rate * asked).sum())
-    return min(max(count_with(rate, variance, np.count_nonzero(asked)), least), most)
+    return min(max(count_with(rate, variance, int(np.count_nonzero(asked))), least), most)
 
 
 def count_with(rate: float, variance: float, units: int) -> float:
