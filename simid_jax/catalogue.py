@@ -96,9 +96,9 @@ SCORERS = Registry(
         "mean_distance": scorers.MeanDistance,
         "relation": relation.RelationScorer,
     },
-    offered=("features", "rngs"),
+    offered=("features", "rngs", "starts_as_distance"),
 )
-"""Each is called as `Scorer(features=features, rngs=rngs, **settings)`, less what it does not take."""
+"""Each is called with its settings, and with those of the `offered` keywords that it takes."""
 
 _NOMINAL_FEATURES = 512
 
@@ -183,9 +183,10 @@ def build(config: ModelConfig, recipe: Recipe | None = None) -> Method:
     encoder = method.adapt(encoder, config, rngs)
     # Finding the features traces a user's encoder, which most scorers can spare it.
     features = method.features_of(encoder, config) if config.scorer.takes("features") else None
-    scorer = config.scorer.create(features=features, rngs=rngs)
+    as_distance = recipe is None or recipe.scorer_starts_as_distance
+    scorer = config.scorer.create(features=features, rngs=rngs, starts_as_distance=as_distance)
     _settle_modes(scorer)
-    if recipe and recipe.scorer_starts_as_distance:
+    if as_distance:
         scorer.start_as_distance()
     return config.method.create(encoder, scorer, config, rngs=rngs)
 

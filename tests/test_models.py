@@ -12,7 +12,7 @@ from simid_jax.catalogue import SCORERS, SERIES_ENCODERS, build, model_config
 from simid_jax.methods import Shapes, weights_of
 from simid_jax.models import Decimated, ReleasedSim, Sim, TwoStream, TwoStreamConfig, configure
 from simid_jax.models.layers import weighting, winograd
-from simid_jax.models.layers.convolution import convolve
+from simid_jax.models.layers.convolution import AS_PRODUCTS, GROUPED, convolve
 from simid_jax.models.layers.covariance import LogCovariance, matrix_log
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
@@ -75,11 +75,12 @@ def test_wi_per81_parameter_counts(encoder, count):
     assert parameters(lambda: build(config)) == count
 
 
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("platform", ["cpu", "gpu", GROUPED, AS_PRODUCTS])
 @pytest.mark.parametrize(
     ("shape", "kernel", "stride"),
     [
         ((5, 21, 6), (7, 6, 4), 2),
+        ((5, 20, 6), (3, 6, 4), 2),
         ((7, 900, 6), (3, 6, 4), 1),
         ((5, 20, 6), (1, 6, 4), 2),
         ((3, 8, 11, 6), (3, 3, 6, 4), 2),
@@ -140,13 +141,14 @@ def test_a_recording_of_nans_leaves_the_others_of_its_batch_alone():
     assert np.isfinite(convolve(x, random(3, 3, 1, 4), 1, "cpu")[1]).all()
 
 
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize("length", [1000, 262])
-def test_a_cpus_banded_stem_is_the_dense_one(length):
+def test_each_platforms_decimated_stem_is_the_plain_one(platform, length):
     def stem(platform):
         return lambda kept, kernel: Decimated(kept, length, 8).convolve(kernel, 2, platform)
 
     kept = random(2, len(kept_samples(length, 8)), 5)
-    assert_same_function(stem("cpu"), stem(None), kept, random(7, 5, 4))
+    assert_same_function(stem(platform), stem(None), kept, random(7, 5, 4))
 
 
 @pytest.mark.parametrize(
@@ -228,6 +230,7 @@ def test_leaving_out_parts_of_two_stream_cuts_its_embedding_short():
     def embedded(*parts):
         config = TwoStreamConfig(parts=parts, widths=(16,), covariance_directions=3)
         encoder = TwoStream(6, config, rngs=nnx.Rngs(0))
+        encoder.weights[...] = np.ones(4, np.float32)
         embeddings = nnx.jit(TwoStream.__call__)(encoder, 20 + random(2, 16, 6))
         assert embeddings.shape[1] == encoder.features
         return embeddings

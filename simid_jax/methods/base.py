@@ -29,6 +29,12 @@ class Batch(NamedTuple):
     """Any pytree of arrays. The loss gets it back."""
 
 
+class Condensed(NamedTuple):
+    """In place of windows: what the encoder's `condense` made of them."""
+
+    inputs: Any
+
+
 Sampler = Callable[[PRNGKeyArray], Batch]
 """A pure function, which runs inside the compiled step."""
 
@@ -56,6 +62,15 @@ class Method(nnx.Module):
     tested_by_fine_tuning: ClassVar[bool] = False
     """Whether its test trains a fresh head of `hidden_widths`, in place of drawing episodes."""
     hidden_widths: tuple[int, ...] = ()
+    only_embeds_signals: ClassVar[bool] = False
+    """Whether `loss` only passes its signals to `learned`, so that they may be condensed beforehand.
+
+    No subclass inherits this, since its loss may do more. It must say so again.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.only_embeds_signals = vars(cls).get("only_embeds_signals", False)
 
     def __init__(
         self, encoder: nnx.Module, scorer: Scorer, config: ModelConfig, *, rngs: nnx.Rngs
@@ -82,8 +97,17 @@ class Method(nnx.Module):
             return self(signals, key)
         return self.encoder.learned(self.inputs(signals), key)
 
+    def needs_training(self) -> bool:
+        """Whether gradient descent can change its embeddings, once its encoder has been fitted."""
+        embeds_by_encoder = type(self).__call__ is Method.__call__ and isinstance(
+            self.encoder, Encoder
+        )
+        return not embeds_by_encoder or self.encoder.needs_training()
+
     def inputs(self, signals: Array) -> Any:
         """What the encoder reads for a batch of windows: here, the signal at the network's rate."""
+        if isinstance(signals, Condensed):
+            return signals.inputs
         shapes = self.config.shapes
         if shapes.full_length is None or shapes.full_length == signals.shape[1]:
             return signals

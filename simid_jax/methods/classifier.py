@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import nnx
 from jaxtyping import Array, Int, PRNGKeyArray
 
@@ -28,7 +27,8 @@ class Labels(NamedTuple):
 def cross_entropy(logits: Array, labels: Array) -> Array:
     """The mean over the batch, in float32, for integer labels."""
     logits = logits.astype(jnp.float32)
-    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    is_label = labels[:, None] == jnp.arange(logits.shape[1])[None]
+    return (jax.nn.logsumexp(logits, 1) - logits.sum(1, where=is_label)).mean()
 
 
 class Head(nnx.Module):

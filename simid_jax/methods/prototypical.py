@@ -4,13 +4,14 @@ import dataclasses
 from collections.abc import Mapping
 from typing import ClassVar
 
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.data.episodes import Episode, EpisodePool, draw_episode
 from simid_jax.data.table import Table
 from simid_jax.methods.base import Batch, Method, Sampler
+from simid_jax.methods.classifier import cross_entropy
 from simid_jax.methods.recipe import Defaults, Recipe, Sampling, fast_recipe
+from simid_jax.models.layers.arrays import replicated
 from simid_jax.models.scorers import Scorer
 
 
@@ -18,7 +19,7 @@ def episode_scores(
     scorer: Scorer, embeddings: Array, episode: Episode, key: PRNGKeyArray | None = None
 ) -> Float[Array, "queries ways"]:
     """Eq. 3 and 4. `embeddings` are in the order of `episode.rows`."""
-    embeddings = scorer.prepare(embeddings)
+    embeddings = scorer.prepare(replicated(embeddings, beside=embeddings))
     support = embeddings[: episode.support.size].reshape(*episode.support.shape, -1)
     queries = embeddings[episode.support.size :]
     return scorer(queries, scorer.prototype(support), episode.present, key)
@@ -52,6 +53,7 @@ class Prototypical(Method):
         "released": Defaults(_RELEASED, encoder="se_resnet10", scorer="sim_released"),
     }
     sampling_fields = ("shots", "ways", "queries")
+    only_embeds_signals = True
 
     @classmethod
     def within_data(cls, sampling: Sampling, table: Table) -> Sampling:
@@ -84,4 +86,4 @@ class Prototypical(Method):
     ) -> Array:
         """Eq. 6, over the number of queries."""
         scores = episode_scores(self.scorer, self.learned(signals, key), targets)
-        return optax.softmax_cross_entropy_with_integer_labels(scores, targets.label).mean()
+        return cross_entropy(scores, targets.label)

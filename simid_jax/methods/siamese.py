@@ -22,6 +22,7 @@ class Siamese(Method):
     )
     sampling_fields = ("batch_size",)
     trains_scorer = False
+    only_embeds_signals = True
 
     def sampler(self, table: Table, sampling: Sampling) -> Sampler:
         """Every other pair shows two people. Both members of a pair share an action."""

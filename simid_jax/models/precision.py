@@ -7,6 +7,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from simid_jax.models.layers.basic import Weighted
+from simid_jax.models.layers.covariance import Projected
 
 _STOCK_PRODUCTS = (nnx.Linear, nnx.LinearGeneral, nnx.Einsum, nnx.Conv, nnx.ConvTranspose)
 
@@ -23,6 +24,8 @@ def configure(module: nnx.Module, compute_dtype: DTypeLike, platform: str | None
     for layer in layers:
         if isinstance(layer, Weighted):
             layer.compute_dtype, layer.platform = compute_dtype, platform
+        elif isinstance(layer, Projected):
+            layer.platform = platform
         elif isinstance(layer, _STOCK_PRODUCTS) and id(layer) not in recurrent:
             _set_stock_dtype(layer, compute_dtype)
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.models.bounds import bounded, dropout_rate
 from simid_jax.models.encoders.base import Encoder, trait
+from simid_jax.models.layers.arrays import replicated
 from simid_jax.models.layers.basic import Conv, ConvNorm, Dense, dropout, subkey
 from simid_jax.models.layers.initialisers import constant, kaiming_fan_out, normal
 from simid_jax.models.layers.normalisation import BatchNorm
@@ -83,6 +84,7 @@ class RelationScorer(Scorer):
     def compare(
         self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
     ) -> Array:
+        queries = replicated(queries, beside=queries)  # Its pairs cannot keep a sharding.
         if not self.first.norm.use_running_average:
             return self._relate(queries, prototypes, present, key)
         return jax.lax.map(

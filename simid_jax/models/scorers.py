@@ -10,15 +10,24 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from simid_jax.models.layers.arrays import replicated
 from simid_jax.models.layers.basic import Dense, unit_length
 from simid_jax.models.layers.normalisation import BatchNorm
 
 Present = Bool[Array, " ways"] | None
 """Which ways are people and not padding. None says that all are."""
 
+_MOST_DIFFERENCES = 2**19
+
 
 def _dot(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b.T, precision=jax.lax.Precision.HIGHEST)
+
+
+def _squared_differences(
+    queries: Array, prototypes: Array
+) -> Float[Array, "queries ways features"]:
+    return jnp.square(prototypes[None] - queries[:, None])
 
 
 def squared_distances(
@@ -73,7 +82,7 @@ class Scorer(nnx.Module):
         key: PRNGKeyArray | None = None,
     ) -> Float[Array, "queries ways"]:
         """Ways that are not `present` are padding, and score minus infinity."""
-        scores = self.compare(queries, prototypes, present, key)
+        scores = self.compare(queries, replicated(prototypes, beside=prototypes), present, key)
         return scores if present is None else jnp.where(present, scores, -jnp.inf)
 
     def compare(
@@ -89,6 +98,8 @@ class L2(Scorer):
     is_weighted_distance = True
     averages_distances = False
     """Whether it takes the mean distance to the support, not the distance to its mean."""
+    deterministic = True
+    """`train` clears it. A small episode's differences then take fewer kernels than products do."""
 
     def weights(self, features: int) -> Float[Array, " features"]:
         """How much each feature's squared difference counts."""
@@ -98,6 +109,10 @@ class L2(Scorer):
         self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
     ) -> Array:
         weights = self.weights(queries.shape[1])[None]
+        if not self.deterministic and queries.size * len(prototypes) <= _MOST_DIFFERENCES:
+            return self.ceiling - (weights[None] * _squared_differences(queries, prototypes)).sum(
+                -1
+            )
         return self.ceiling - squared_distances(queries, prototypes, weights)
 
 
@@ -141,10 +156,13 @@ class Sim(L2):
 
     is_weighted_distance = True
 
-    def __init__(self, features: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, features: int, *, rngs: nnx.Rngs, starts_as_distance: bool = True) -> None:
+        """The paper's weights start with random signs, and then score no better than chance."""
         self.first_norm = BatchNorm(features)
         self.linear = Dense(features, 1, rngs=rngs)
         self.second_norm = BatchNorm(1)
+        if starts_as_distance:
+            self.start_as_distance()
 
     def start_as_distance(self) -> None:
         self.linear.kernel[...] = -jnp.abs(self.linear.kernel[...])
@@ -157,8 +175,8 @@ class Sim(L2):
     ) -> Array:
         if self.first_norm.use_running_average:
             return super().compare(queries, prototypes, present, key)
-        counted = None if present is None else present[:, None]
-        normalised = self.first_norm(jnp.square(prototypes - queries[:, None]), counted)
+        counted = jnp.ones(1, bool) if present is None else present[:, None]
+        normalised = self.first_norm(_squared_differences(queries, prototypes), counted)
         weighted = (normalised * self.linear.kernel[...][:, 0]).sum(-1, keepdims=True)
         return self.second_norm(self.linear.add_bias(weighted), counted)[..., 0]
 
@@ -166,14 +184,20 @@ class Sim(L2):
 class ReleasedSim(Scorer):
     """Sim as SimID's code has it: d * d and the scores are each scaled to unit norm across ways."""
 
-    def __init__(self, features: int, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, features: int, *, rngs: nnx.Rngs, starts_as_distance: bool = True) -> None:
+        """The released weights start with random signs, and then score no better than chance."""
         self.linear = Dense(features, 1, rngs=rngs)
+        if starts_as_distance:
+            self.start_as_distance()
+
+    def start_as_distance(self) -> None:
+        self.linear.kernel[...] = jnp.abs(self.linear.kernel[...])
 
     def compare(
         self, queries: Array, prototypes: Array, present: Present, key: PRNGKeyArray | None
     ) -> Array:
         counted = jnp.ones(len(prototypes), bool) if present is None else present
-        centre = prototypes.mean(0, where=counted[:, None])
+        centre = jnp.mean(prototypes, 0, where=counted[:, None])
         q, p = queries - centre, jnp.where(counted[:, None], prototypes - centre, 0)
         # sum_p (q - p)^4 from the prototypes' moments; the first is zero.
         second, third, fourth = ((p**power).sum(0) for power in (2, 3, 4))

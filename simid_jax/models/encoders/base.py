@@ -1,8 +1,9 @@
 """What an encoder may say about itself. Any NNX module is an encoder without saying any of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
+import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -32,6 +33,18 @@ class Encoder(nnx.Module):
     learned_features: int
     """Needed only where the encoder is not wholly learned."""
 
+    condense: Callable[[Any], Any] | None = None
+    """A method that does what comes before the first trained weight, for each window by itself.
+
+    If its result is smaller, training keeps that on the device, and `learned` must take it in place of
+    the windows. It may not read fitted statistics. No subclass inherits it, since that may read its
+    input in another way.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.condense = vars(cls).get("condense")
+
     def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Float[Array, "batch features"]:
         """The embeddings of a batch. `key` switches dropout and augmentation on."""
         raise NotImplementedError
@@ -46,11 +59,30 @@ class Encoder(nnx.Module):
         Where people have several sessions, a cell spans them. Otherwise `sessions` is all 0.
         """
 
+    def needs_training(self) -> bool:
+        """After `fit`: whether gradient descent can change the embedding. If not, it is left out."""
+        return True
+
     def fit_like(
         self, final: Self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray
     ) -> None:
         """`fit`, for a calibration fold. It must repeat any choice of `final` that sets a scale."""
         self.fit(x, cells, groups, sessions)
+
+
+def unfitted(*shape: int) -> nnx.BatchStat:
+    """A statistic that has no value before `fit`. It makes whatever reads it NaN."""
+    return nnx.BatchStat(jax.device_put(np.full(shape, np.nan, np.float32)))
+
+
+def check_fitted(encoder: Encoder, statistic: nnx.BatchStat) -> None:
+    """Refuses an encoder whose `unfitted` statistic is still so, as far as a trace can see that."""
+    (value,) = jax.tree.leaves(statistic)
+    if not isinstance(value, jax.core.Tracer) and np.isnan(np.asarray(value)).any():
+        raise RuntimeError(
+            f"this {type(encoder).__name__} has not been fitted: call its `fit` on training "
+            "windows first, or load a trained run with `simid_jax.load`"
+        )
 
 
 def trait(encoder: nnx.Module | type, name: str) -> Any:

@@ -9,7 +9,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from simid_jax.models.bounds import bounded
-from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.encoders.base import Encoder, check_fitted, unfitted
 from simid_jax.models.layers.basic import Dense, global_mean, unit_length
 from simid_jax.models.layers.covariance import DirectionCovariance
 from simid_jax.models.layers.statistics import (
@@ -74,7 +74,7 @@ class PacketMLP(Encoder):
     """Two layers on each packet, averaged over the window, beside two summaries with a closed form.
 
     The network separates the people it was trained on. The features' whitened mean and the
-    amplitudes' covariance carry over to new ones.
+    amplitudes' covariance carry over to new ones. It gives no embedding before `fit`.
     """
 
     input_kind = "complex"
@@ -89,7 +89,7 @@ class PacketMLP(Encoder):
         inputs = jax.eval_shape(lambda x: packet_features(x, config), packet).shape[-1]
         self.rank = low_rank(channels, config.dense_channels, config.whitening_rank)
         self.linear = whitened_mean(inputs, config.linear_ridge, self.rank)
-        self.deviation = nnx.BatchStat(jnp.ones(inputs))
+        self.deviation = unfitted(inputs)
         self.drift = nnx.BatchStat(jnp.zeros((min(self.rank or inputs, inputs), inputs)))
         self.first = Dense(inputs, config.width, rngs=rngs)
         self.second = Dense(config.width, config.width, rngs=rngs)
@@ -130,6 +130,7 @@ class PacketMLP(Encoder):
 
     def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
         """With a key, it sees a few of the packets, all shifted as a change of stance would."""
+        check_fitted(self, self.deviation)
         offset = self.linear.centre[...][None, None]
         if key is not None:
             packets_key, drift_key = jax.random.split(key)

@@ -4,16 +4,24 @@ import dataclasses
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.models.bounds import bounded
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.layers.arrays import unfused
-from simid_jax.models.layers.basic import Conv, ConvNorm, Dense, SqueezeExcite, global_mean
+from simid_jax.models.layers.basic import (
+    Conv,
+    ConvNorm,
+    Dense,
+    SqueezeExcite,
+    global_mean,
+    rectified,
+    side_by_side,
+)
 from simid_jax.models.layers.decimated import Decimated
 from simid_jax.models.layers.normalisation import BatchNorm, InstanceNorm, RunningNorm
-from simid_jax.models.layers.pooling import max_pool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,10 +69,14 @@ class _ResidualBlock(nnx.Module):
         self.shortcut = conv_norm(inputs, 1, stride) if (stride, inputs) != (1, width) else None
 
     def __call__(self, x: Array) -> Array:
-        y = self.second(jax.nn.relu(self.first(x)))
+        if self.shortcut:
+            first, shortcut = side_by_side(self.first, self.shortcut, x)
+        else:
+            first, shortcut = self.first.deferred(x).rectified(), x.astype(jnp.float32)
+        second = self.second.deferred(first.astype(x.dtype))
         if self.gate:
-            y = self.gate(y)
-        return jax.nn.relu(y + (self.shortcut(x) if self.shortcut else x))
+            second = second.times(self.gate.factors(second.result_means()))
+        return rectified((second.result() + shortcut).astype(x.dtype))
 
 
 class ResNet(Encoder):
@@ -88,10 +100,13 @@ class ResNet(Encoder):
                 inputs = width
         self.features = inputs
 
+    def condense(self, x: Array | Decimated) -> Array | Decimated:
+        """In the type that the stem multiplies in."""
+        return jax.tree.map(lambda array: array.astype(self.stem.conv.compute_dtype), x)
+
     def feature_map(self, x: Array | Decimated) -> Float[Array, "batch positions features"]:
         """The features before the mean over time."""
-        # ReLU and pooling commute, and this order is less work.
-        y = jax.nn.relu(max_pool(self.stem(x), 3, 2))
+        y = self.stem.deferred(x).pooled(3, 2, self.stem.conv.compute_dtype)
         for stage in self.stages:
             for block in stage:
                 y = block(y)

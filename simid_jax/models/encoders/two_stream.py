@@ -1,7 +1,7 @@
 """Our default encoder for actions. It treats a recording's static and moving parts apart."""
 
 import dataclasses
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax.models.bounds import TINY, bounded
-from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.encoders.base import Encoder, check_fitted, unfitted
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
 from simid_jax.models.layers.basic import Dense, unit_length
 from simid_jax.models.layers.covariance import DirectionCovariance, LogCovariance
@@ -64,6 +64,10 @@ class TwoStreamConfig:
     own_room_share: float = bounded(0.5, least=0, most=1)
     """The share of those episodes that stay as they were recorded."""
 
+    def __post_init__(self) -> None:
+        if set(self.parts) == {"spectrum"} and not self.spectrum_bands:
+            raise ValueError("the spectrum cannot be the only part if it has no bands")
+
 
 _DEFAULT = TwoStreamConfig()
 
@@ -85,19 +89,28 @@ def _weightings(config: TwoStreamConfig, across_sessions: bool) -> Float[np.ndar
     return np.array([*candidates, (0, 0.3, 0, 2), (0, 0, 0, 2)], np.float32)
 
 
-def as_in_another_room(x: Float[Array, "batch time channels"], key: PRNGKeyArray) -> Array:
+def as_in_another_room(
+    x: Float[Array, "batch time channels"], key: PRNGKeyArray, own_room_share: float
+) -> Array:
     """One sign, channel direction and channel rotation for the batch, and a time shift for each.
 
     Which subcarriers a movement strengthens depends on the room and the antennas, not the person.
     """
-    sign_key, flip_key, rotation_key, time_key = jax.random.split(key, 4)
     batch, length, channels = x.shape
-    x = jnp.where(jax.random.bernoulli(flip_key), x[..., ::-1], x)
-    x = jnp.roll(x, jax.random.randint(rotation_key, (), 0, channels), axis=-1)
-    times = (jax.random.randint(time_key, (batch, 1), 0, length) + jnp.arange(length)) % length
-    return jax.random.rademacher(sign_key, (), x.dtype) * jax.vmap(lambda one, at: one[at])(
-        x, times
-    )
+    draws = jax.random.uniform(key, (4 + batch,))  # Each further call would be a kernel or two.
+    draws = jnp.where(draws[0] < own_room_share, 0, draws)
+    sign, flip, rotation, shifts = draws[1], draws[2], draws[3], draws[4:, None]
+    x = jnp.where(flip < 0.5, x, x[..., ::-1])
+    x = jnp.roll(x, (rotation * channels).astype(int), axis=-1)
+    times = ((shifts * length).astype(int) + jnp.arange(length)[None]) % length
+    x = jnp.where(sign < 0.5, x, -x)
+    return jnp.take_along_axis(x, times[:, :, None], 1, mode="promise_in_bounds")
+
+
+class _Pooled(NamedTuple):
+    """The network's input, before the usual static part is taken out."""
+
+    values: Float[Array, "batch time channels"]
 
 
 class TwoStream(Encoder):
@@ -106,6 +119,8 @@ class TwoStream(Encoder):
     The parts are weighted by how they do on held-out training sessions or takes, down to the plain
     mean alone. The network's share has a bounded length and shrinks with the movement's. It decides
     close calls, and cannot overturn a clear answer from the statistics, however much it overfits.
+
+    It gives no embedding before `fit`.
     """
 
     wholly_learned = False
@@ -127,7 +142,7 @@ class TwoStream(Encoder):
         self.config, self.learned_features = config, config.network_features
         rank = low_rank(channels, config.dense_channels, config.whitening_rank)
         self.plain = whitened_mean(channels, config.plain_ridge, rank)
-        self.weights = nnx.BatchStat(jax.device_put(_weightings(config, False)[0]))
+        self.weights = unfitted(_weightings(config, False).shape[1])
         self.static = whitened_mean(channels + 1, config.static_ridge, rank)
         if config.unit_length:
             self.static_unit = UnitLength()
@@ -153,7 +168,7 @@ class TwoStream(Encoder):
 
     def fit(self, x: Array, cells: np.ndarray, groups: np.ndarray, sessions: np.ndarray) -> None:
         weightings = _weightings(self.config, across_sessions=bool(sessions.any()))
-
+        weightings = weightings[[any(self._shares(one).values()) for one in weightings]]
         errors = [
             trial.error_rates(self._fit_to(x, cells, ~trial.held_out), weightings)
             for trial in trials(cells, groups, sessions)
@@ -167,6 +182,18 @@ class TwoStream(Encoder):
         self._fit_to(x, cells, np.ones(len(cells), bool))
         self.weights[...] = jax.device_put(np.asarray(final.weights[...]))
 
+    def needs_training(self) -> bool:
+        return bool(self._shares(np.asarray(self.weights[...])).get("network"))
+
+    def _shares(self, weights: np.ndarray) -> dict[str, float]:
+        """How much each part that the embedding holds counts."""
+        shares = weights[:2].sum(), weights[2], weights[3:].sum(), self._movement(weights)
+        named = zip(("mean", "covariance", "spectrum", "network"), shares, strict=True)
+        return {part: float(share) for part, share in named if part in self.config.parts}
+
+    def _movement(self, weights: Any) -> Any:
+        return weights[2] / self.config.covariance_weight + weights[3:].sum() / 4
+
     def _fit_to(self, x: Array, cells: np.ndarray, used: np.ndarray) -> list[np.ndarray]:
         return [np.asarray(part) for part in _fit(self, x, *jax.device_put((cells, used)))]
 
@@ -175,7 +202,7 @@ class TwoStream(Encoder):
         self.static.fit(self._split_gain(x), cells, used)
         if self.config.unit_length:
             self.static_unit.fit(self.static(self._split_gain(x)), cells, used)
-        varying = self._varying(x, self.config.covariance_static_share)
+        varying = self._varying(x, self.config.covariance_static_share, self._usual())
         return [
             *self._means(x),
             *(layer.fit(varying, cells, used) for layer in self._of_movement()),
@@ -188,30 +215,35 @@ class TwoStream(Encoder):
     def _of_movement(self) -> list[Any]:
         return [self.covariance, self.spectrum] if self.config.spectrum_bands else [self.covariance]
 
-    def learned(self, x: Array, key: PRNGKeyArray | None = None) -> Array:
+    def condense(self, x: Array) -> _Pooled:
+        """All that the network's input needs of each window."""
         pooled = average_pool(x, min(self.config.network_pooling, x.shape[1]))
-        x = self._varying(pooled, self.config.static_share)
+        return _Pooled(self._varying(pooled, self.config.static_share, usual=0))
+
+    def learned(self, x: Array | _Pooled, key: PRNGKeyArray | None = None) -> Array:
+        check_fitted(self, self.weights)
+        pooled = x if isinstance(x, _Pooled) else TwoStream.condense(self, x)
+        x = pooled.values - self.config.static_share * self._usual()
         x = x.astype(self.projection.compute_dtype)
         if key is not None and self.config.augment:
-            stays = jax.random.bernoulli(jax.random.fold_in(key, 1), self.config.own_room_share)
-            x = jnp.where(stays, x, as_in_another_room(x, key))
+            x = as_in_another_room(x, key, self.config.own_room_share)
         return self.config.training_radius * unit_length(self.projection(self.network(x)))
 
     def __call__(
         self, x: Float[Array, "batch time channels"], key: PRNGKeyArray | None = None
     ) -> Float[Array, "batch features"]:
         config, weights = self.config, self.weights[...]
-        varying = self._varying(x, config.covariance_static_share)
+        varying = self._varying(x, config.covariance_static_share, self._usual())
         statistics = *self._means(x), *(layer(varying) for layer in self._of_movement())
         plain, static, covariance, *spectrum = (
             weights[index] * part for index, part in enumerate(statistics)
         )
-        movement = weights[2] / config.covariance_weight + weights[3:].sum() / 4
+        movement = jnp.minimum(1, self._movement(weights))
         parts = {
             "mean": [plain, static],
             "covariance": [covariance],
             "spectrum": spectrum,
-            "network": [jnp.minimum(1, movement) / config.training_radius * self.learned(x, key)],
+            "network": [movement / config.training_radius * self.learned(x, key)],
         }
         kept = [array for part in parts if part in config.parts for array in parts[part]]
         return jnp.concatenate(kept, axis=-1)
@@ -219,11 +251,14 @@ class TwoStream(Encoder):
     def _split_gain(self, x: Array) -> Array:
         return split_gain(x, self.config.gain_floor)
 
-    def _varying(self, x: Array, static_share: Array | float) -> Array:
+    def _usual(self) -> Array:
+        return self.static.centre[...][:-1]
+
+    def _varying(self, x: Array, static_share: float, usual: Array | float) -> Array:
         """The moving part, and a share of how the static part differs from the usual one."""
-        relative = self._split_gain(x)[..., :-1]
-        static = relative.mean(1, keepdims=True)
-        return relative - static + static_share * (static - self.static.centre[...][:-1])
+        split = self._split_gain(x)
+        relative, static = split[..., :-1], split.mean(1)[:, None, :-1]
+        return relative - static + static_share * (static - usual)
 
 
 _fit = nnx.jit(TwoStream._fitted_statistics)

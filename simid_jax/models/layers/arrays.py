@@ -36,6 +36,37 @@ def window_taps(x: Array, size: int, stride: int) -> list[Array]:
     ]
 
 
+def replicated(x: Array, beside: Array) -> Array:
+    """`x` whole on each device, where `beside` lies on a mesh with explicit axes. Else `x` itself."""
+    mesh = jax.typeof(beside).sharding.mesh
+    if not mesh.explicit_axes:
+        return x
+    return jax.sharding.reshard(x, jax.NamedSharding(mesh, jax.P()))
+
+
+def space_axes(x: Array) -> tuple[int, ...]:
+    """All but the batch and the channels."""
+    return tuple(range(1, x.ndim - 1))
+
+
+@jax.custom_jvp
+def column_sums(*arrays: Array) -> tuple[Array, ...]:
+    """Each array's sum over its first axis. Stacked, they take a GPU one kernel."""
+    return jnp.unstack(jnp.stack(arrays).sum(1))
+
+
+# Through the stack, the gradients would be written to memory together.
+column_sums.defjvp(
+    lambda arrays, slopes: (column_sums(*arrays), tuple(one.sum(0) for one in slopes))
+)
+
+
+def for_each_row(batch: Array, *shared: Array) -> tuple[Array, ...]:
+    """Arrays of one shape, repeated for each row of a batch. Their gradients take one kernel."""
+    stacked = jnp.stack(shared)[:, None]
+    return jnp.unstack(jnp.broadcast_to(stacked, (len(shared), batch.shape[0], *shared[0].shape)))
+
+
 def computed_once(function: Callable[[Array], Array], x: Array) -> Array:
     """`function(x)` in a branch, which stops XLA from computing it again inside each reader."""
 

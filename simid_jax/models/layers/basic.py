@@ -9,10 +9,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from simid_jax.models.layers.convolution import convolve
+from simid_jax.models.layers.arrays import for_each_row, pad_axis, space_axes
+from simid_jax.models.layers.convolution import convolve, is_for_gpu
 from simid_jax.models.layers.decimated import Decimated
 from simid_jax.models.layers.initialisers import Initialiser, constant, draw, uniform
-from simid_jax.models.layers.normalisation import RunningNorm
+from simid_jax.models.layers.normalisation import BatchNorm, RunningNorm, batch_norms
+from simid_jax.models.layers.normalised import Normalised
 
 Activation = Callable[[Array], Array]
 """An elementwise function, such as `jax.nn.relu`."""
@@ -93,6 +95,26 @@ class ConvNorm(nnx.Module):
         y = self.norm(self.conv(x), counted)
         return self.activation(y) if self.activation else y
 
+    def deferred(self, x: Array | Decimated) -> Normalised:
+        """The norm's result without its last pass, and before any activation."""
+        return self.norm.deferred(self.conv(x))
+
+
+def side_by_side(first: ConvNorm, second: ConvNorm, x: Array) -> list[Array]:
+    """ReLU of the first's result and the second's as it is, in float32.
+
+    The two have no biases, and differ only in that the second has fewer taps. A GPU runs them as one
+    layer, since the zeros that widen a kernel cost it less than more launches would.
+    """
+    conv, norms = first.conv, [n for n in (first.norm, second.norm) if isinstance(n, BatchNorm)]
+    if not is_for_gpu(conv.platform) or len(norms) < 2:
+        return [first.deferred(x).rectified(), second.deferred(x).result()]
+    wide, narrow = conv.kernel[...], second.conv.kernel[...]
+    margin = (len(wide) - len(narrow)) // 2
+    kernel = jnp.concatenate([wide, pad_axis(narrow, 0, margin, margin)], axis=-1)
+    y = convolve(x, kernel.astype(x.dtype), conv.stride, conv.platform)
+    return jnp.split(batch_norms(norms, y).rectified(wide.shape[-1]), 2, axis=-1)
+
 
 class SqueezeExcite(nnx.Module):
     """Scales each channel by a gate computed from all channels' means (Hu et al., 2018)."""
@@ -107,13 +129,34 @@ class SqueezeExcite(nnx.Module):
         self.squeeze, self.excite, self.activation, self.gate = squeeze, excite, activation, gate
 
     def __call__(self, x: Float[Array, "batch *space channels"]) -> Array:
-        gate = self.gate(self.excite(self.activation(self.squeeze(global_mean(x)))))
-        return x * jnp.expand_dims(gate, range(1, x.ndim - 1)).astype(x.dtype)
+        return x * jnp.expand_dims(self.factors(global_mean(x)), space_axes(x)).astype(x.dtype)
+
+    def factors(self, means: Float[Array, "batch channels"]) -> Float[Array, "batch channels"]:
+        """What each recording's channels are multiplied by."""
+        if not is_for_gpu(self.squeeze.platform):
+            return self.gate(self.excite(self.activation(self.squeeze(means)))).astype(jnp.float32)
+        # As plain sums, these small products fuse with what surrounds them, and need no casts.
+        squeeze, excite = for_each_row(means, self.squeeze.kernel[...].T, self.excite.kernel[...])
+        hidden = self.squeeze.add_bias((means[:, None] * squeeze).sum(2))
+        hidden = self.activation(jnp.broadcast_to(hidden[:, :, None], excite.shape))
+        return self.gate(self.excite.add_bias((hidden * excite).sum(1)))
 
 
 def global_mean(x: Float[Array, "batch *space channels"]) -> Float[Array, "batch channels"]:
     """The mean over time or over the image, summed in float32."""
-    return x.mean(tuple(range(1, x.ndim - 1)), dtype=jnp.float32)
+    return x.mean(space_axes(x), dtype=jnp.float32)
+
+
+@jax.custom_jvp
+def rectified(x: Array) -> Array:
+    """ReLU. Its gradient reads the result, which is in memory, and not all that `x` was summed from."""
+    return jnp.maximum(x, 0)
+
+
+@rectified.defjvp
+def _rectified_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    result = jax.lax.optimization_barrier(rectified(*primals))
+    return result, jnp.where(result > 0, tangents[0], 0)
 
 
 def unit_length(x: Array) -> Array:

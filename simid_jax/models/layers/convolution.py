@@ -1,14 +1,33 @@
 """Channels-last convolution with symmetric padding, in the form that each platform runs fastest."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
 from simid_jax.models.layers import depthwise, winograd
-from simid_jax.models.layers.arrays import pad_axis, sum_in_parts, window_taps
+from simid_jax.models.layers.arrays import pad_axis, replicated, sum_in_parts, window_taps
+from simid_jax.models.layers.gradients import with_gradient
 
-_TENSOR_CORE_CHANNELS = 8
+GROUPED, AS_PRODUCTS = "grouped", "products"
+"""In place of a platform: an accelerator that runs the layer under `vmap` over its weights.
+
+A convolution then becomes a grouped one. Written as a matrix product, it becomes a batched product.
+"""
+
+_TENSOR_CORE_SIZE = 8
+
+
+def is_for_gpu(platform: str | None) -> bool:
+    """Whether launches cost more than arithmetic, and sizes should suit tensor cores."""
+    return platform in ("gpu", GROUPED, AS_PRODUCTS)
+
+
+def spare_room(size: int, platform: str | None) -> int:
+    """The zeros to add to a product's axis. A GPU's libraries would add them in passes of their own."""
+    return -size % _TENSOR_CORE_SIZE if is_for_gpu(platform) else 0
 
 
 def convolve(
@@ -23,11 +42,54 @@ def convolve(
     """
     if platform == "cpu":
         return _on_cpu(x, kernel, stride)
-    if platform == "gpu" and len(kernel) > 1 and not _is_depthwise(x, kernel):
-        # cuDNN would pad too, in a pass of its own over the input, forward and backward.
-        spare = -x.shape[-1] % _TENSOR_CORE_CHANNELS
+    if _is_depthwise(x, kernel):
+        return _native(x, kernel, stride)
+    if len(kernel) > 1 and (spare := spare_room(x.shape[-1], platform)):
         x, kernel = pad_axis(x, -1, 0, spare), pad_axis(kernel, -2, 0, spare)
+    if len(kernel) == stride == 1:
+        return _as_product(x, kernel)
+    if platform == AS_PRODUCTS:
+        # XLA's GPU compiler aborts where it fuses a strided slice into a product.
+        return _as_product(lax.optimization_barrier(_unrolled(x, len(kernel), stride)), kernel)
+    if platform == GROUPED and x.ndim == 3 and stride > 1:
+        return _strided_in_groups(x, kernel, stride)
     return _native(x, kernel, stride)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _strided_in_groups(x: Array, kernel: Array, stride: int) -> Array:
+    return _native(x, kernel, stride)
+
+
+@_strided_in_groups.defjvp
+def _strided_in_groups_jvp(
+    stride: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    """For a grouped convolution's input gradient, XLA would fill the stride's holes with zeros first.
+
+    With a stride's samples side by side as channels, there are no holes.
+    """
+    (x, kernel), (d_x, d_kernel) = primals, tangents
+    reach = -(-(len(kernel) // 2) // stride)
+    wide = pad_axis(kernel, 0, reach * stride - len(kernel) // 2, 0)
+    wide = pad_axis(wide, 0, 0, -len(wide) % stride).reshape(
+        -1, stride * x.shape[-1], kernel.shape[-1]
+    )
+    # Uneven padding within the convolution would cost its gradient a pass.
+    after = (len(wide) - 1 - reach) * stride + -x.shape[1] % stride
+    blocks = pad_axis(d_x, 1, reach * stride, after).reshape(x.shape[0], -1, wide.shape[1])
+    through_x = lax.conv_general_dilated(
+        blocks, wide, [1], "VALID", dimension_numbers=("NWC", "WIO", "NWC")
+    )
+    return _native(x, kernel, stride), through_x + _native(x, d_kernel, stride)
+
+
+def _unrolled(x: Array, size: int, stride: int) -> Array:
+    return jnp.concatenate(window_taps(x, size, stride), axis=-1)
+
+
+def _as_product(windows: Array, kernel: Array) -> Array:
+    return windows @ kernel.reshape(-1, kernel.shape[-1])
 
 
 def _is_depthwise(x: Array, kernel: Array) -> bool:
@@ -35,12 +97,12 @@ def _is_depthwise(x: Array, kernel: Array) -> bool:
 
 
 def _native(x: Array, kernel: Array, stride: int) -> Array:
-    if len(kernel) == 1:
-        return window_taps(x, 1, stride)[0] @ kernel.reshape(kernel.shape[-2:])
     space = "DHW"[5 - x.ndim :]
     return lax.conv_general_dilated(
         x,
-        kernel,
+        replicated(
+            kernel, beside=x
+        ),  # JAX finds no sharding for the gradient of one that is on no mesh.
         [stride] * len(space),
         [(taps // 2, taps // 2) for taps in kernel.shape[:-2]],
         dimension_numbers=(f"N{space}C", f"{space}IO", f"N{space}C"),
@@ -53,6 +115,8 @@ def _forward_on_cpu(x: Array, kernel: Array, stride: int) -> Array:
         return depthwise.convolve(x, kernel, stride)
     if winograd.pays(x, kernel, stride):
         return winograd.convolve(x, kernel, stride)
+    if len(kernel) == 1:
+        return _as_product(_unrolled(x, 1, stride), kernel)
     return _native(x, kernel, stride)
 
 
@@ -81,21 +145,16 @@ def _kernel_gradient(x: Array, kernel: Array, stride: int, grad: Array) -> Array
 
     def of_part(x: Array, grad: Array) -> Array:
         rows = grad.reshape(-1, grad.shape[-1])
-        windows = jnp.concatenate(window_taps(x, len(kernel), stride), axis=-1).reshape(
-            len(rows), -1
-        )
-        return windows.T @ rows
+        return _unrolled(x, len(kernel), stride).reshape(len(rows), -1).T @ rows
 
     sums = of_part(x, grad) if len(kernel) == 1 else sum_in_parts(of_part, x, grad)
     return sums.reshape(kernel.shape)
 
 
-# XLA's own gradients use layouts that its CPU backend runs about 70 times slower inside a loop.
-_on_cpu = jax.custom_vjp(_forward_on_cpu, nondiff_argnums=(2,))
-_on_cpu.defvjp(
-    lambda x, kernel, stride: (_forward_on_cpu(x, kernel, stride), (x, kernel)),
-    lambda stride, saved, grad: (
-        _input_gradient(saved[0], saved[1], stride, grad),
-        _kernel_gradient(saved[0], saved[1], stride, grad),
-    ),
-)
+def _on_cpu(x: Array, kernel: Array, stride: int) -> Array:
+    """XLA's own gradients use layouts that its CPU backend runs about 70 times slower inside a loop."""
+
+    def gradients(x: Array, kernel: Array, grad: Array) -> tuple[Array, Array]:
+        return _input_gradient(x, kernel, stride, grad), _kernel_gradient(x, kernel, stride, grad)
+
+    return with_gradient(functools.partial(_forward_on_cpu, stride=stride), gradients, x, kernel)

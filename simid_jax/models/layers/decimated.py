@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from simid_jax.models.layers.arrays import count_parts, unfused
-from simid_jax.models.layers.convolution import convolve
+from simid_jax.models.layers.arrays import count_parts, pad_axis, unfused
+from simid_jax.models.layers.convolution import convolve, is_for_gpu, spare_room
+from simid_jax.models.layers.gradients import with_gradient
 
 _POINTS = 6
 _FOLDED_TAPS = 5
@@ -36,6 +37,21 @@ def _lagrange_matrix(knots: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def _along_time(matrix: np.ndarray, x: Array) -> Array:
     # A batched product leaves its result channels-last, so nothing is transposed afterwards.
     return jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (x.shape[0], *matrix.shape)) @ x
+
+
+def _interpolated(matrix: np.ndarray, x: Array, platform: str | None) -> Array:
+    """`_along_time` for a banded matrix, in the form that each platform runs fastest."""
+    if platform == "cpu":
+        return _along_time_in_bands(matrix, unfused(x, platform))
+    if not is_for_gpu(platform):
+        return _along_time(matrix, x)
+    rows, columns = (spare_room(size, platform) for size in matrix.shape)
+    padded, x = np.pad(matrix, [(0, rows), (0, columns)]), pad_axis(x, 1, 0, columns)
+    # JAX's own gradient would put time last, and transpose twice.
+    y = with_gradient(
+        lambda x: _along_time(padded, x), lambda x, grad: [_along_time(padded.T, grad)], x
+    )
+    return y[:, : len(matrix)]
 
 
 def _along_time_in_bands(matrix: np.ndarray, x: Array) -> Array:
@@ -72,31 +88,34 @@ class Decimated:
         if self.step % stride or self.step < taps or evenly_spaced < 2 * (_POINTS + margin):
             return convolve(self.restore().astype(kernel.dtype), kernel, stride, platform)
 
+        spare = spare_room(self.samples.shape[-1], platform)
+        samples = pad_axis(self.samples.astype(kernel.dtype), -1, 0, spare)
+        kernel = pad_axis(kernel, -2, 0, spare)
+
         offsets = np.arange(taps) - taps // 2
         folding = _lagrange_matrix(np.arange(-margin, margin + 1) * self.step, offsets)
-        folded = jnp.einsum("km,kio->mio", folding, kernel.astype(jnp.float32), precision="highest")
+        folded = (folding[:, :, None, None] * kernel.astype(jnp.float32)[:, None]).sum(0)
         knots = np.arange(margin, evenly_spaced - margin)
-        at_knots = convolve(
-            self.samples.astype(kernel.dtype), folded.astype(kernel.dtype), 1, platform
-        )[:, knots[0] : knots[-1] + 1]
-
-        # Zero padding is not band-limited, so outputs near the ends are computed directly.
+        at_knots = convolve(samples, folded.astype(kernel.dtype), 1, platform)
         centres, times = np.arange(0, self.length, stride), knots * self.step
-        near_end = (centres < times[0]) | (centres > times[-1])
-        seen = self._interpolation((centres[near_end, None] + offsets).ravel())
-        used = np.flatnonzero(seen.any(0))
-        patches = _along_time(seen[:, used], self.samples[:, used]).astype(kernel.dtype)
-        flat_kernel = kernel.reshape(-1, kernel.shape[-1])
-        at_ends = patches.reshape(patches.shape[0], -1, len(flat_kernel)) @ flat_kernel
+        early, late = centres < times[0], centres > times[-1]
+        from_knots = _lagrange_matrix(times, centres) * ~(early | late)[:, None]
 
-        between = _lagrange_matrix(times, centres) * ~near_end[:, None]
-        spread = np.hstack([between, np.arange(len(centres))[:, None] == np.flatnonzero(near_end)])
-        if platform == "cpu":  # In the order of time, the matrix is banded.
-            early, inner = np.sum(centres < times[0]), len(knots)
-            order = np.r_[inner : inner + early, :inner, inner + early : spread.shape[1]]
-            values = jnp.concatenate([at_ends[:, :early], at_knots, at_ends[:, early:]], axis=1)
-            return _along_time_in_bands(spread[:, order], unfused(values, platform))
-        return _along_time(spread, jnp.concatenate([at_knots, at_ends], axis=1))
+        # Zero padding is not band-limited, so each tap's share of the outputs near an end is kept apart.
+        seen = self._interpolation((centres[:, None] + offsets).ravel())
+        seen = seen.reshape(len(centres), taps, -1).swapaxes(1, 2)
+        first = np.flatnonzero(seen[early].any((0, 2)))[-1] + 1
+        last = np.flatnonzero(seen[late].any((0, 2)))[0]
+        from_early = seen[:, :first].reshape(len(centres), -1) * early[:, None]
+        from_late = seen[:, last:].reshape(len(centres), -1) * late[:, None]
+        ends = jnp.concatenate([samples[:, :first], samples[:, last:]], axis=1)
+        shares = jnp.einsum("bsi,kio->bsko", ends, kernel).reshape(
+            ends.shape[0], -1, kernel.shape[-1]
+        )
+
+        at_start, at_end = jnp.split(shares, [first * taps], axis=1)
+        values = jnp.concatenate([at_start, at_knots[:, knots[0] : knots[-1] + 1], at_end], axis=1)
+        return _interpolated(np.hstack([from_early, from_knots, from_late]), values, platform)
 
     def _interpolation(self, times: np.ndarray) -> np.ndarray:
         """[times, kept], with zeros outside the signal."""

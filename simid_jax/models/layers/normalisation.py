@@ -1,56 +1,21 @@
-"""Batch and instance norm with PyTorch's statistics, in float32 whatever the activations are."""
+"""Batch and instance norm with PyTorch's statistics, in float32 whatever the activations are.
+
+A batch norm reads its input once, for each recording's sums. All else happens on those small arrays,
+until one last pass multiplies and adds. The gradient then takes two passes as well.
+"""
 
 import functools
 import math
+from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax import lax
 from jaxtyping import Array, Bool, Float
 
+from simid_jax.models.layers.arrays import column_sums, for_each_row, pad_axis, space_axes
 from simid_jax.models.layers.initialisers import constant
-
-
-def _affine(x: Array, mean: Array, gain: Array, bias: Array | float) -> Array:
-    return ((x.astype(jnp.float32) - mean) * gain + bias).astype(x.dtype)
-
-
-def _batch_norm_forward(
-    x: Array, scale: Array, bias: Array, epsilon: float
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-    axes = tuple(range(x.ndim - 1))
-    # Measuring from a sample keeps one pass exact, even for values of 1000 +- 0.1.
-    origin = x[tuple(size // 2 for size in x.shape[:-1])].astype(jnp.float32)
-    offset = x.astype(jnp.float32) - origin
-    shift = offset.mean(axes)
-    variance = jnp.maximum(jnp.square(offset).mean(axes) - shift**2, 0)
-    inverse_deviation = lax.rsqrt(variance + epsilon)
-    gain = scale * inverse_deviation
-    y = (offset * gain + (bias - shift * gain)).astype(x.dtype)
-    return (y, origin + shift, variance), (x, origin, shift, inverse_deviation, gain)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _batch_norm(x: Array, scale: Array, bias: Array, epsilon: float) -> tuple[Array, ...]:
-    return _batch_norm_forward(x, scale, bias, epsilon)[0]
-
-
-def _batch_norm_backward(
-    epsilon: float, saved: tuple[Array, ...], grads: tuple[Array, ...]
-) -> tuple[Array, Array, Array]:
-    """Two sums over the batch in one pass, where autodiff makes several passes."""
-    x, origin, shift, inverse_deviation, gain = saved
-    axes, count = tuple(range(x.ndim - 1)), math.prod(x.shape[:-1])
-    grad, offset = grads[0].astype(jnp.float32), x.astype(jnp.float32) - origin
-    bias_grad = grad.sum(axes)
-    scale_grad = ((grad * offset).sum(axes) - shift * bias_grad) * inverse_deviation
-    slope = scale_grad * inverse_deviation / count
-    x_grad = (grad - offset * slope + (shift * slope - bias_grad / count)) * gain
-    return x_grad.astype(x.dtype), scale_grad, bias_grad
-
-
-_batch_norm.defvjp(_batch_norm_forward, _batch_norm_backward)
+from simid_jax.models.layers.normalised import Normalised
 
 
 class RunningNorm(nnx.Module):
@@ -73,8 +38,13 @@ class RunningNorm(nnx.Module):
         self.mean[...] += self.momentum * (mean - self.mean[...])
         self.var[...] += self.momentum * (unbiased - self.var[...])
 
-    def __call__(self, x: Array, counted: Array | None = None) -> Array:
+    def deferred(self, x: Array) -> Normalised:
+        """The call, without its last pass."""
         raise NotImplementedError
+
+    def __call__(self, x: Array, counted: Array | None = None) -> Array:
+        """`counted` is for a batch norm."""
+        return self.deferred(x).result().astype(x.dtype)
 
 
 class BatchNorm(RunningNorm):
@@ -89,38 +59,75 @@ class BatchNorm(RunningNorm):
         """What each feature is multiplied by in evaluation mode."""
         return self.scale[...] * self.inverse_deviation()
 
+    def deferred(self, x: Array) -> Normalised:
+        return batch_norms([self], x)
+
     def __call__(
         self, x: Float[Array, "... features"], counted: Bool[Array, "..."] | None = None
     ) -> Float[Array, "... features"]:
         """Only the rows that are `counted` enter the statistics. It broadcasts against `x`."""
-        if self.use_running_average:
-            return _affine(x, self.mean[...], self.gain(), self.bias[...])
-        if counted is not None:
-            return self._over_counted(x, jnp.broadcast_to(counted, (*x.shape[:-1], 1)))
-        y, mean, variance = _batch_norm(x, self.scale[...], self.bias[...], self.epsilon)
-        self.track(mean, variance, math.prod(x.shape[:-1]))
-        return y
-
-    def _over_counted(self, x: Array, counted: Array) -> Array:
-        axes, exact = tuple(range(x.ndim - 1)), x.astype(jnp.float32)
-        mean = exact.mean(axes, where=counted)
-        variance = jnp.square(exact - mean).mean(axes, where=counted)
+        if counted is None or self.use_running_average:
+            return super().__call__(x)
+        axes, counted = tuple(range(x.ndim - 1)), jnp.broadcast_to(counted, (*x.shape[:-1], 1))
+        mean = x.mean(axes, jnp.float32, where=counted)
+        variance = jnp.square(centred := _less(x, mean)).mean(axes, where=counted)
         self.track(mean, variance, counted.sum(dtype=jnp.float32))
-        return _affine(
-            x, mean, self.scale[...] * lax.rsqrt(variance + self.epsilon), self.bias[...]
-        )
+        gain = self.scale[...] * lax.rsqrt(variance + self.epsilon)
+        return Normalised.of(centred, gain, self.bias[...]).result().astype(x.dtype)
 
 
 class InstanceNorm(RunningNorm):
     """Over time within each recording while training. It has no scale or bias."""
 
-    def __call__(
-        self, x: Float[Array, "batch time features"], counted: Array | None = None
-    ) -> Array:
-        """No recording affects another, so `counted` changes no output."""
+    def deferred(self, x: Float[Array, "batch time features"]) -> Normalised:
+        no_offset = jnp.zeros(x.shape[-1])
         if self.use_running_average:
-            return _affine(x, self.mean[...], self.inverse_deviation(), 0.0)
-        mean = x.mean(1, jnp.float32, keepdims=True)
-        variance = jnp.square(x.astype(jnp.float32) - mean).mean(1, keepdims=True)
-        self.track(mean.mean((0, 1)), variance.mean((0, 1)), x.shape[1])
-        return _affine(x, mean, lax.rsqrt(variance + self.epsilon), 0.0)
+            return Normalised.of(_less(x, self.mean[...]), self.inverse_deviation(), no_offset)
+        mean = x.mean(1, jnp.float32)
+        centred = x.astype(jnp.float32) - mean[:, None]
+        variance = jnp.square(centred).mean(1)
+        self.track(mean.mean(0), variance.mean(0), x.shape[1])
+        gain = lax.rsqrt(variance + self.epsilon)
+        return Normalised(centred, jnp.zeros_like(mean), gain, no_offset[None])
+
+
+def batch_norms(norms: Sequence[BatchNorm], x: Float[Array, "batch *space features"]) -> Normalised:
+    """Of norms that are alike but for their weights, each over an equal share of the features."""
+    scale, bias = _joined([n.scale[...] for n in norms]), _joined([n.bias[...] for n in norms])
+    if norms[0].use_running_average:
+        centred = _less(x, _joined([norm.mean[...] for norm in norms]))
+        return Normalised.of(centred, _joined([norm.gain() for norm in norms]), bias)
+    axes, count, origin = space_axes(x), math.prod(x.shape[:-1]), _origin(x)
+    values = _less(x, origin)
+    share = 1 / math.prod(x.shape[1:-1])  # Applied after the sums, it could be a kernel of its own.
+    means, squares = ((one * share).sum(axes) for one in (values, jnp.square(values)))
+    mean, square = (total * (1 / x.shape[0]) for total in column_sums(means, squares))
+    variance = square - jnp.square(mean)
+    variance -= lax.stop_gradient(jnp.minimum(variance, 0))  # Only rounding makes it negative.
+    shares = (jnp.split(row, len(norms)) for row in (origin + mean, variance))
+    for norm, own_mean, own_variance in zip(norms, *shares, strict=True):
+        norm.track(own_mean, own_variance, count)
+    gain = scale * lax.rsqrt(variance + norms[0].epsilon)
+    return Normalised(values, means, *for_each_row(x, gain, bias - mean * gain))
+
+
+def _joined(rows: Sequence[Array]) -> Array:
+    """A concatenation would keep XLA from merging the small kernels that read it."""
+    size, last = len(rows[0]), len(rows) - 1
+    padded = (pad_axis(row, 0, at * size, (last - at) * size) for at, row in enumerate(rows))
+    return functools.reduce(jnp.add, padded)
+
+
+def _less(x: Array, row: Array) -> Array:
+    return x.astype(jnp.float32) - row
+
+
+def _origin(x: Array) -> Float[Array, " features"]:
+    """Measuring from near the mean keeps one pass exact, even for values of 1000 +- 0.1.
+
+    Values in bfloat16 are too coarse to lie that close together.
+    """
+    if x.dtype == jnp.bfloat16:
+        return jnp.zeros(x.shape[-1])
+    middles = x[:, *(size // 2 for size in x.shape[1:-1])]
+    return lax.stop_gradient(middles.mean(0, jnp.float32))

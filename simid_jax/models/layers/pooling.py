@@ -2,11 +2,12 @@
 
 import functools
 import math
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int8
 
 from simid_jax.models.layers.arrays import pad_axis, unfused
 
@@ -26,6 +27,59 @@ def average_pool(x: Float[Array, "batch *space channels"], size: int) -> Array:
     for axis in range(1, x.ndim - 1):
         x = _in_blocks(x, axis, x.shape[axis] // size, size).mean(axis + 1)
     return x
+
+
+class Winners(NamedTuple):
+    """Where each window along an axis has its largest value. A gradient needs only this byte."""
+
+    offsets: Int8[Array, "..."]
+    """Within the window's own block. -1 is the end of the block before, and `stride` is nowhere."""
+    axis: int
+    size: int
+    stride: int
+
+    @classmethod
+    def of(
+        cls, x: Array, axis: int, size: int, stride: int, rectify: bool = False
+    ) -> tuple[Array, Self]:
+        """The largest values, or with `rectify` their ReLU, and where they come from."""
+        windows, first = _windows(x, axis, size, stride), stride - size
+        largest, offsets = windows[0], jnp.full_like(windows[0], first, jnp.int8)
+        for offset, values in enumerate(windows[1:], start=first + 1):
+            offsets = jnp.where(values > largest, jnp.int8(offset), offsets)
+            largest = jnp.maximum(largest, values)
+        if rectify:
+            offsets = jnp.where(largest > 0, offsets, jnp.int8(stride))
+            largest = jnp.maximum(largest, 0)
+        largest, offsets = lax.optimization_barrier((largest, offsets))
+        return largest, cls(offsets, axis, size, stride)
+
+    def exist(self) -> Array:
+        """Whether each window has a winner."""
+        return self.offsets < self.stride
+
+    def values(self, x: Array) -> Array:
+        """What `x` has at each winner, or 0."""
+        windows = _windows(x, self.axis, self.size, self.stride)
+        chosen = [self.offsets == at for at in range(self.stride - self.size, self.stride)]
+        return functools.reduce(
+            jnp.add, (jnp.where(*pair, 0) for pair in zip(chosen, windows, strict=True))
+        )
+
+    def tangents(self, x: Array) -> Array:
+        """`values`, in a form that transposes into a broadcast in place of a scatter."""
+        axis, offsets = self.axis, self.offsets
+        blocks = _in_blocks(x, axis, offsets.shape[axis], self.stride)
+        position = lax.broadcasted_iota(jnp.int8, blocks.shape, axis + 1)
+
+        def picked(offsets: Array) -> Array:
+            is_winner = jnp.expand_dims(offsets, axis + 1) == position
+            return lax.reduce_sum(jnp.where(is_winner, blocks, 0), [axis + 1])
+
+        if self.size == self.stride:
+            return picked(offsets)
+        from_next = picked(pad_axis(offsets, axis, -1, 1) + self.stride)
+        return picked(offsets) + pad_axis(from_next, axis, 1, -1)
 
 
 def _in_blocks(x: Array, axis: int, count: int, size: int, fill: float = 0) -> Array:
@@ -51,21 +105,5 @@ def _max_along(x: Array, axis: int, size: int, stride: int) -> Array:
 def _max_along_jvp(
     axis: int, size: int, stride: int, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    """Keeps one byte for each output, and transposes into a broadcast in place of a scatter."""
-    windows, first = _windows(primals[0], axis, size, stride), stride - size
-    largest, winner = windows[0], jnp.full(windows[0].shape, first, jnp.int8)
-    for offset, values in enumerate(windows[1:], start=first + 1):
-        winner = jnp.where(values > largest, jnp.int8(offset), winner)
-        largest = jnp.maximum(largest, values)
-    largest, winner = lax.optimization_barrier((largest, winner))
-    blocks = _in_blocks(tangents[0], axis, largest.shape[axis], stride)
-    position = lax.broadcasted_iota(jnp.int8, blocks.shape, axis + 1)
-
-    def picked(offsets: Array) -> Array:
-        is_winner = jnp.expand_dims(offsets, axis + 1) == position
-        return lax.reduce_sum(jnp.where(is_winner, blocks, 0), [axis + 1])
-
-    tangent = picked(winner)
-    if first:
-        tangent += pad_axis(picked(pad_axis(winner, axis, -1, 1) + stride), axis, 1, -1)
-    return largest, tangent
+    largest, winners = Winners.of(primals[0], axis, size, stride)
+    return largest, winners.tangents(tangents[0])

@@ -19,16 +19,18 @@ def log_spectrum(x: Float[Array, "batch time channels"], bands: int) -> Float[Ar
     for the FFT, which not every export format has.
     """
     x = x[..., :: -(-x.shape[-1] // _MOST_CHANNELS)]  # Neighbouring subcarriers say the same.
+    x = jax.lax.optimization_barrier(x)  # Or each pass below would read all channels.
     moving, length = x - x.mean(1, keepdims=True), x.shape[1]
-    moving *= jax.lax.rsqrt(jnp.square(moving).sum(1, keepdims=True) + 1e-10)
+    energy = jnp.square(moving).sum(1) + 1e-10
     cycles = np.arange(1, np.clip(length // 2, 1, _MOST_CYCLES) + 1)
     angles = 2 * np.pi * cycles[:, None] * np.arange(length) / length
     waves = np.r_[np.cos(angles), np.sin(angles)] * np.hanning(length) * (2 / length) ** 0.5
     centres, step = np.linspace(0, np.log(cycles[-1]), bands, retstep=True)
     centres = np.exp(centres)
     filters = (1 - np.abs(cycles[:, None] - centres) / np.fmax(1, centres * step)).clip(0)
-    power = jnp.square(exact_dot(moving.mT, waves.T.astype(np.float32))).mean(1)
-    return jnp.log(exact_dot(power, np.r_[filters, filters].astype(np.float32)) + _FLOOR)
+    power = jnp.square(exact_dot(moving.mT, waves.T.astype(np.float32)))
+    shares, pooling = (power / energy[..., None]).sum(1), np.r_[filters, filters] / x.shape[2]
+    return jnp.log(exact_dot(shares, pooling.astype(np.float32)) + _FLOOR)
 
 
 class Spectrum(nnx.Module):

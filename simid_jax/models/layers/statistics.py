@@ -20,7 +20,10 @@ _POWER_ITERATIONS, _SPARE_DIRECTIONS = 3, 32
 
 def exact_dot(a: Array, b: Array) -> Array:
     """A product in full float32 on any device."""
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+    # XLA's GPU compiler would fuse slices and transposes into the product, and fail for some sizes.
+    rows = a.reshape(-1, a.shape[-1]) if b.ndim == 2 else a
+    product = jnp.matmul(*jax.lax.optimization_barrier((rows, b)), precision="highest")
+    return product.reshape(*a.shape[:-1], b.shape[-1])
 
 
 def split_gain(

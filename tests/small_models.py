@@ -1,0 +1,46 @@
+"""Every built-in encoder and scorer, with each kind of layer but few of them."""
+
+import dataclasses
+
+import numpy as np
+from flax import nnx
+
+from simid_jax.catalogue import PICTURE_ENCODERS, SCORERS, SERIES_ENCODERS
+
+_DENSE = {"layers_per_block": (1, 1, 1, 1), "stem_width": 16, "growth": 8, "bottleneck": 16}
+_VGG = {"depths": (1, 1, 1, 1, 1), "widths": (8, 8, 8, 8, 8)}
+_FEWER = {
+    "se_resnet10": {"widths": (32, 64)},
+    "se_resnet18": {"widths": (32, 64)},
+    "resnet10": {"widths": (32, 64)},
+    "densenet121": _DENSE,
+    "two_stream": {"widths": (16, 32), "covariance_directions": 7},
+    "dual_attention": {"widths": (16, 32), "blocks_per_stage": 1},
+    "packet_mlp": {"covariance_directions": 7},
+    "vgg16": _VGG,
+    "vgg19": _VGG,
+}
+ENCODERS = [f"series-{name}" for name in SERIES_ENCODERS.built_in]
+ENCODERS += [f"picture-{name}" for name in PICTURE_ENCODERS.built_in]
+FEATURES = 32
+
+
+def random(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def encoder_and_batch(case, whole=False, batch=8):
+    """In training mode. Ones stand in for a fit. A `whole` one has its real size."""
+    kind, name = case.split("-")
+    part = (SERIES_ENCODERS if kind == "series" else PICTURE_ENCODERS).part(name)
+    settings = dataclasses.replace(part.settings, **{} if whole else _FEWER.get(name, {}))
+    shape = (128, 172, 3) if kind == "picture" else (126, 270) if whole else (40, 60)
+    encoder = part.kind(shape[-1], settings, rngs=nnx.Rngs(0))
+    for _, statistic in nnx.to_flat_state(nnx.state(encoder, nnx.BatchStat)):
+        if np.isnan(statistic[...]).any():
+            statistic[...] = np.ones(statistic.shape, np.float32)
+    return encoder, 3 + random(batch, *shape)
+
+
+def scorer(name):
+    return SCORERS.part(name).create(features=FEATURES, rngs=nnx.Rngs(0))
