@@ -104,14 +104,14 @@ def on_cpu() -> bool:
     return platform() == "cpu"
 
 
-def compiler_options() -> dict[str, Any]:
-    """For programs that run a network."""
+def compiler_options(kind: str | None = None) -> dict[str, Any]:
+    """For programs that run a network, on this platform or on another `kind`."""
     tuned: dict[str, dict[str, Any]] = {
         "cpu": {"xla_cpu_prefer_vector_width": 512},
         # On an H100, searching for Triton products is slow to compile and no quicker than cuBLAS.
         "gpu": {"xla_gpu_enable_triton_gemm": False},
     }
-    return tuned.get(jax.default_backend(), {})
+    return tuned.get(kind or platform(), {})
 
 
 def is_lead() -> bool:

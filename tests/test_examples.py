@@ -169,7 +169,7 @@ def test_an_own_loop_learns():
 
 
 def flat_params(trainer):
-    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(trainer.state.params)])
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(trainer.states()[0].params)])
 
 
 @pytest.mark.parametrize("asked", [{"encoder.widths": "16,32"}, GRU], ids=["two_stream", "gru"])

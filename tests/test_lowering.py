@@ -15,9 +15,10 @@ from simid_jax.evaluation import fine_tuning, predictors
 from simid_jax.evaluation.answering import Shared, count_predictions
 from simid_jax.evaluation.embedding import embed_batch, for_evaluation
 from simid_jax.methods.classifier import Head
+from simid_jax.models.layers.convolution import AS_PRODUCTS
 from simid_jax.options import TrainOptions
 from simid_jax.training import fit_to_data, plan_training
-from simid_jax.training.stack import Stack
+from simid_jax.training.stack import stacked_steps
 from simid_jax.training.step import Numbers, Step
 from simid_jax.training.trainer import choose_placement
 
@@ -28,6 +29,11 @@ CASES = [TrainOptions(method=method) for method in METHODS.built_in] + [
     TrainOptions(recipe="released", encoder="resnet10"),
     TrainOptions(recipe="paper", method="siamese_heatmap", encoder="mobilenet_v3"),
 ]
+
+
+def step_arguments(step, model, recipe, data):
+    draw = jax.eval_shape(step.draw, NUMBER, NUMBER)
+    return step.packed(step.state_of(model)), data, draw, Numbers.of(recipe)
 
 
 def assert_lowers(program, *arguments, platforms=("tpu", "cuda")):
@@ -45,10 +51,8 @@ def test_training_embedding_and_episodes(options):
     data = jax.ShapeDtypeStruct((len(TABLE), *shape), np.float32, sharding=devices.divided())
     for platform, name in (("tpu", "tpu"), ("cuda", "gpu")):
         step = Step(model, recipe, TABLE, devices.mesh(), name)
-        state = jax.eval_shape(step.initial_state)
-        assert_lowers(
-            step.many, state, data, Numbers.of(recipe), NUMBER, NUMBER, platforms=[platform]
-        )
+        arguments = step_arguments(step, model, recipe, data)
+        assert_lowers(step.many, *arguments, NUMBER, NUMBER, platforms=[platform])
     assert_lowers(embed_batch, for_evaluation(model), data)
 
     pool, embeddings = (
@@ -62,19 +66,18 @@ def test_training_embedding_and_episodes(options):
     assert_lowers(count, Shared((score,), pool, NUMBER), NUMBER, NUMBER)
 
 
-@pytest.mark.parametrize("recipe", ["fast", "paper"])
-def test_a_stack_of_runs(recipe):
+@pytest.mark.parametrize(("recipe", "form"), [("fast", "tpu"), ("paper", AS_PRODUCTS)])
+def test_a_stack_of_runs_on_a_tpu(recipe, form):
     plan = plan_training(TrainOptions(recipe=recipe, precision="bfloat16"))
     config, recipe = fit_to_data(plan, TABLE, (126, 270), full_length=1000, step=8)
-    step = Step(build(config, recipe), recipe, TABLE, None, "gpu")
-    one = jax.eval_shape(lambda: (step.initial_state(), Numbers.of(recipe)))
-    runs = 2 * jax.device_count()
-    states, numbers = jax.tree.map(lambda x: jax.ShapeDtypeStruct((runs, *x.shape), x.dtype), one)
+    step = Step(model := build(config, recipe), recipe, TABLE, None, form)
     data = jax.ShapeDtypeStruct((len(TABLE), 126, 270), np.float32)
-    for platform in ("tpu", "cuda"):
-        traced = Stack.program(step).trace(states, data, numbers, NUMBER, NUMBER)
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert "convolution" in text and "all_reduce" not in text and "callback" not in text
+    state, _, *own = step_arguments(step, model, recipe, data)
+    states, draws, numbers = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((2 * jax.device_count(), *x.shape), x.dtype), (state, *own)
+    )
+    program = stacked_steps(step, devices.mesh())
+    assert_lowers(program, states, data, draws, numbers, NUMBER, NUMBER, platforms=["tpu"])
 
 
 def test_fine_tuning():
@@ -86,11 +89,9 @@ def test_fine_tuning():
 def test_sharded_data_is_never_gathered_onto_one_device():
     plan = plan_training(TrainOptions(train_ways=4, train_shots=1, queries=4))
     config, recipe = fit_to_data(plan, TABLE, (32, 90))
-    step = Step(build(config, recipe), recipe, TABLE, devices.mesh(), "cpu")
+    step = Step(model := build(config, recipe), recipe, TABLE, devices.mesh(), "cpu")
     data = jax.ShapeDtypeStruct((100_000, 32, 90), np.float32, sharding=devices.divided())
-    program = jax.jit(step.many).lower(
-        jax.eval_shape(step.initial_state), data, Numbers.of(recipe), NUMBER, NUMBER
-    )
+    program = jax.jit(step.many).lower(*step_arguments(step, model, recipe, data), NUMBER, NUMBER)
     assert program.compile().memory_analysis().temp_size_in_bytes < 4 * data.size / 50
 
 
@@ -114,7 +115,7 @@ def test_float32_products_are_not_rounded(platform, name):
     config, recipe = fit_to_data(plan_training(options), TABLE, (32, 12))
     model, data = build(config, recipe), np.ones((len(TABLE), 32, 12), np.float32)
     step = Step(model, recipe, TABLE, devices.mesh(), name)
-    arguments = jax.eval_shape(step.initial_state), data, Numbers.of(recipe), NUMBER
+    arguments = *step_arguments(step, model, recipe, data), NUMBER
     assert all(products(step.one, *arguments, platform=platform))
 
     pool = EpisodePool.of(TABLE, 2)

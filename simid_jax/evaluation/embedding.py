@@ -1,11 +1,13 @@
 """Embeds each recording once, in evaluation mode, on all devices."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
@@ -14,6 +16,7 @@ from simid_jax import devices
 from simid_jax.data.table import Table
 from simid_jax.errors import InputError
 from simid_jax.evaluation.progress import even_spans
+from simid_jax.models.layers.convolution import is_for_gpu
 from simid_jax.models.precision import configure
 from simid_jax.models.snapshot import Snapshot
 from simid_jax.sharing import shard_rows
@@ -46,9 +49,32 @@ def _rounded_up(count: int) -> int:
     return -(-count // unit) * unit
 
 
-def _program(structure: Any) -> Any:
+def flattened(tree: Any, platform: str) -> tuple[list[Any], "_OnLeaves"]:
+    """A module's arrays as the platform reads them, and a function that embeds a batch with those.
+
+    Walking a module costs more than embedding one recording, so it is done once.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    is_turned = is_for_gpu(platform)  # cuDNN would transpose each kernel in every call.
+    leaves = [
+        np.moveaxis(np.asarray(a), -1, 0) if is_turned and np.ndim(a) > 2 else a for a in leaves
+    ]
+    return leaves, _OnLeaves(structure, is_turned)
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnLeaves:
+    structure: Any
+    is_turned: bool
+
+    def __call__(self, leaves: list[Any], batch: Array) -> Array:
+        leaves = [jnp.moveaxis(a, 0, -1) if self.is_turned and a.ndim > 2 else a for a in leaves]
+        return embed_batch(jax.tree.unflatten(self.structure, leaves), batch)
+
+
+def _program(embed: _OnLeaves) -> Any:
     on_each_device = jax.shard_map(
-        lambda leaves, batch: embed_batch(jax.tree.unflatten(structure, leaves), batch),
+        lambda leaves, batch: embed(leaves, batch),
         mesh=devices.mesh(),
         in_specs=(devices.whole().spec, devices.divided().spec),
         out_specs=devices.divided().spec,
@@ -71,10 +97,9 @@ class Embedder:
             tree: object = Snapshot.of(for_evaluation(encoder, precision, devices.platform()))
         else:
             tree = jax.tree_util.Partial(encoder)
-        # Flattened once: walking a module costs more than embedding one recording.
-        leaves, structure = jax.tree.flatten(tree)
+        leaves, embed = flattened(tree, devices.platform())
         self._leaves = devices.replicate(leaves)
-        self._program = (_program_of_module if is_module else _program)(structure)
+        self._program = (_program_of_module if is_module else _program)(embed)
 
     def __call__(self, signals: Float[np.ndarray, "n ..."]) -> Float[np.ndarray, "n features"]:
         """Embeddings in float32, for any number of recordings."""

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from simid_jax import devices
@@ -132,7 +133,7 @@ def _rank_one(
     return ranks, _histogram(matches, edges, is_match), _histogram(scores, edges, wrong)
 
 
-@functools.partial(jax.jit, static_argnames=["most_matches", "by_cosine", "at_once"])
+@functools.partial(jax.jit, static_argnames=["most_matches", "by_cosine", "at_once", "mesh"])
 def rank_block(
     probes: tuple[Array, Array, Array],
     gallery: Float[Array, "features gallery"],
@@ -142,6 +143,7 @@ def rank_block(
     most_matches: int,
     by_cosine: bool,
     at_once: int,
+    mesh: Mesh,
 ) -> tuple[Array | None, ...]:
     """The compiled program behind `rank`. Each probe comes with its first match and their count."""
     tolerance = 10.0**-TIED_DECIMALS if by_cosine else 0.0
@@ -162,7 +164,7 @@ def rank_block(
                 values @ gallery if by_cosine else -jax.vmap(_manhattan, (0, None))(values, gallery)
             )
             # A CPU counts five times as fast while one probe's scores stay in its cache.
-            together = None if devices.on_cpu() else at_once
+            together = None if _is_cpu(mesh) else at_once
             return jax.lax.map(rank_one, (scores, *group), batch_size=together)
 
         groups = tuple(part.reshape(-1, at_once, *part.shape[1:]) for part in probes)
@@ -170,7 +172,7 @@ def rank_block(
 
     on_each_device = jax.shard_map(
         rank_share,
-        mesh=devices.mesh(),
+        mesh=mesh,
         in_specs=(devices.divided().spec, devices.whole().spec),
         out_specs=devices.divided().spec,
         check_vma=False,
@@ -178,14 +180,31 @@ def rank_block(
     return on_each_device(probes, (gallery, blank, thresholds))
 
 
-def _block_sizes(sides: Sides, features: int) -> tuple[int, int]:
+def _ranking_mesh() -> Mesh:
+    """All devices. A TPU has no float64, so there each process ranks everything on its CPU."""
+    if devices.platform() != "tpu":
+        return devices.mesh()
+    everywhere = devices.mesh()
+    host = np.array(jax.local_devices(backend="cpu")[:1])
+    return Mesh(host, everywhere.axis_names, axis_types=everywhere.axis_types)
+
+
+def _is_cpu(mesh: Mesh) -> bool:
+    return devices.on_cpu() or mesh != devices.mesh()
+
+
+def _placed(array: np.ndarray, sharding: jax.sharding.Sharding) -> Array:
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+
+def _block_sizes(sides: Sides, features: int, mesh: Mesh) -> tuple[int, int]:
     """The probes that a device scores at once, and those of a call of a fraction of a second."""
-    work, at_once = (2**33, 64) if devices.on_cpu() else (2**37, 256)
+    work, at_once = (2**33, 64) if _is_cpu(mesh) else (2**37, 256)
     most = min(work // (len(sides.gallery) * (features + _COUNTING_WORK)), _MOST_PROBES_PER_CALL)
-    needed = -(-len(sides.probes) // jax.device_count())
+    needed = -(-len(sides.probes) // mesh.size)
     at_once = max(1, min(at_once, most, needed))
     groups = max(1, min(most // at_once, -(-needed // at_once)))
-    return at_once, groups * at_once * jax.device_count()
+    return at_once, groups * at_once * mesh.size
 
 
 def _on_host(block: tuple[Array | None, ...], probes: int) -> Ranked:
@@ -208,21 +227,32 @@ def rank(
             return directions(values[rows])
         return values[rows].astype(np.promote_types(values.dtype, np.float32), copy=False)
 
+    mesh = _ranking_mesh()
     # Float32 cannot order the nearly parallel signatures of an untrained or collapsed network.
     with jax.enable_x64():
         gallery = prepared(sides.gallery)
-        gallery, *shared = devices.replicate((gallery.T, ~gallery.any(1), thresholds))
-    at_once, size = _block_sizes(sides, values.shape[1])
+        gallery, *shared = jax.tree.map(
+            lambda array: _placed(array, devices.whole(mesh)),
+            (gallery.T, ~gallery.any(1), thresholds),
+        )
+    at_once, size = _block_sizes(sides, values.shape[1], mesh)
     most_matches = int(sides.matches.max())
     for span in even_spans("Ranking", len(sides.probes), size):
-        own = (column[span].astype(np.int32) for column in (sides.first_match, sides.matches))
+        rows = np.arange(span.start, span.start + size).clip(
+            max=span.stop - 1
+        )  # The last one pads.
+        own = (column[rows].astype(np.int32) for column in (sides.first_match, sides.matches))
         with jax.enable_x64():
             block = rank_block(
-                tuple(devices.shard(part, size) for part in (prepared(sides.probes[span]), *own)),
+                tuple(
+                    _placed(part, devices.divided(mesh))
+                    for part in (prepared(sides.probes[rows]), *own)
+                ),
                 gallery,
                 *shared,
                 most_matches=most_matches,
                 by_cosine=by_cosine,
                 at_once=at_once,
+                mesh=mesh,
             )
         yield span, _on_host(block, span.stop - span.start)

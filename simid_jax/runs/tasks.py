@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,9 +24,13 @@ from simid_jax.runs.starting import Parent, Starter
 from simid_jax.sharing import is_on_disk
 from simid_jax.spilling import most_bytes_in_memory
 from simid_jax.training import Trainer, loop
+from simid_jax.training.checkpoints import Checkpoints
 from simid_jax.training.stack import Stack
+from simid_jax.training.stacking import quickest_stack
 from simid_jax.training.step import Numbers
 from simid_jax.training.trainer import choose_placement
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +72,39 @@ def _train_alike(
 ) -> list[Method | InputError]:
     starter = Starter(tasks[0].config, recordings)
     models = [starter.model(task.recipe, task.parent, task.final) for task in tasks]
+    idle = [
+        not model.needs_training() and not _has_checkpoint(task)
+        for task, model in zip(tasks, models, strict=True)
+    ]
+    if any(idle) and tasks[0].final is None:
+        _log.info(
+            "The network is not trained, since the fitted encoder gives it no weight in the embedding."
+        )
+    rest = [at for at, is_idle in enumerate(idle) if not is_idle]
+    trained = (
+        _trained(
+            [tasks[at] for at in rest], [models[at] for at in rest], recordings, runtime, title
+        )
+        if rest
+        else []
+    )
+    outcomes = dict(enumerate(models)) | dict(zip(rest, trained, strict=True))
+    return list(outcomes.values())
+
+
+def _has_checkpoint(task: Task) -> bool:
+    """Such a run goes on from the fit that its checkpoint holds."""
+    folders = filter(None, (task.workdir, task.earlier))
+    return any(Checkpoints(folder / "checkpoints").newest() is not None for folder in folders)
+
+
+def _trained(
+    tasks: Sequence[Task],
+    models: Sequence[Method],
+    recordings: Recordings,
+    runtime: RuntimeOptions,
+    title: str,
+) -> list[Method | InputError]:
     trainer = _trainer(models[0], tasks[0].recipe, recordings, len(tasks), runtime)
     members = []
     for task, model in zip(tasks, models, strict=True):
@@ -99,7 +137,7 @@ def _trainer(
     placement = needed or (choose_placement(signals.nbytes, memory, 1) if runs > 1 else None)
     pays = 2 * runs > count and bool(memory or count > 1)
     if runs > 1 and placement == "replicated" and (pays or runtime.stack):
-        return Stack(model, recipe, signals, table, runs, runtime.stack)
+        return quickest_stack(model, recipe, signals, table, runs, runtime.stack)
     return Trainer(model, recipe, signals, table, needed)
 
 

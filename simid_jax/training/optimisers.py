@@ -24,6 +24,12 @@ def schedule(recipe: Recipe) -> optax.Schedule:
     return optax.constant_schedule(rate)
 
 
+def part_of(path: tuple[Any, ...], recipe: Recipe) -> str:
+    """`scorer` for a weight that the optimiser treats apart as the scorer's, or else `rest`."""
+    is_apart = path[0].key == "scorer" and (recipe.clip_norm or recipe.scorer_l2)
+    return "scorer" if is_apart else "rest"
+
+
 def _in_scorer(params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: path[0].key == "scorer", params)
 

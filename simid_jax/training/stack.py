@@ -1,5 +1,6 @@
 """Many runs as one compiled program. Each device has its own, and nothing passes between them."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,15 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from simid_jax import devices
-from simid_jax.data.table import Table
-from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
-from simid_jax.training.step import Numbers, State, Step
-from simid_jax.training.trainer import may_loop
-
-_SHARE_OF_MEMORY = 0.8
-# Beyond this the kernels are no longer small, and a kill or a divergence wastes more.
-_MOST_ON_A_DEVICE = 32
+from simid_jax.training.step import STEPS_IN_A_DRAW, Data, Draw, Draws, Numbers, State, Step
 
 
 def stack_size(runs: int, most_on_a_device: int, device_count: int) -> int:
@@ -26,93 +20,80 @@ def stack_size(runs: int, most_on_a_device: int, device_count: int) -> int:
     return math.ceil(runs / stacks / device_count) * device_count
 
 
-def runs_that_fit(device_bytes: int, data_bytes: int, run_bytes: int) -> int:
-    """How many runs one device can hold beside its copy of the data."""
-    room = _SHARE_OF_MEMORY * device_bytes - data_bytes
-    return int(np.clip(room // max(run_bytes, 1), 1, _MOST_ON_A_DEVICE))
-
-
 class Stack:
-    """Trains runs that differ only in their `Numbers` and their weights. It works as `Trainer` does."""
+    """Trains `size` runs that differ only in their `Numbers` and weights. It works as `Trainer` does.
+
+    `data` is whole on every device. Without `loops`, each step is a call of its own.
+    """
 
     def __init__(
-        self,
-        model: Method,
-        recipe: Recipe,
-        signals: Float[np.ndarray, "recordings time channels"],
-        table: Table,
-        runs: int,
-        on_each_device: int | None = None,
+        self, step: Step, recipe: Recipe, data: Data, size: int, loops: bool = True
     ) -> None:
-        self.recipe, self.steps_done = recipe, 0
-        self.step = Step(model, recipe, table, None, devices.platform())
-        self._data, self._loops = devices.replicate(signals[:]), may_loop(model)
-        self._program = self.program(self.step, self._loops)
-        most = on_each_device or self._most_on_a_device(runs, signals.nbytes)
-        self.size = stack_size(runs, most, jax.device_count())
-
-    @staticmethod
-    def program(step: Step, loops: bool = True) -> Any:
-        """From stacked states, the data, stacked numbers and two step counts, to states and losses."""
-
-        def one_run(*arguments: Any) -> tuple[State, Array]:
-            return step.many(*arguments) if loops else step.one(*arguments[:-1])
-
-        def on_a_device(states: State, data: Array, numbers: Numbers, *bounds: Array) -> Any:
-            if len(numbers.seed) > 1:
-                return jax.vmap(lambda s, n: one_run(s, data, n, *bounds))(states, numbers)
-            # Under `vmap`, even a single run's convolutions would become grouped ones.
-            state, own = jax.tree.map(lambda leaf: leaf[0], (states, numbers))
-            return jax.tree.map(lambda leaf: leaf[None], one_run(state, data, own, *bounds))
-
-        divided, whole = devices.divided().spec, devices.whole().spec
-        on_all = jax.shard_map(
-            on_a_device,
-            mesh=devices.mesh(),
-            in_specs=(divided, whole, divided, whole, whole),
-            out_specs=divided,
-            check_vma=False,
-        )
-        return jax.jit(on_all, donate_argnums=0, compiler_options=devices.compiler_options())
+        self.step, self.recipe, self.size, self.steps_done = step, recipe, size, 0
+        self._data, self._loops = data, loops
+        self._draw = jax.jit(jax.vmap(step.draw, (0, None)), out_shardings=devices.divided())
+        self._compiled: Any = None
 
     def start(self, states: Sequence[State], recipes: Sequence[Recipe], steps_done: int) -> None:
         """Takes up to `size` runs that have all done as many steps. Copies fill the spare places."""
         self._runs, self.steps_done = len(states), steps_done
-        self._states = _stacked(states, self.size)
+        self._states = _stacked([self.step.packed(state) for state in states], self.size)
         self._numbers = _stacked([Numbers.of(recipe) for recipe in recipes], self.size)
+        self._draws = Draws(functools.partial(self._draw, self._numbers.seed))
+
+    def release(self) -> None:
+        """Frees the runs' memory on the devices, until the next `start`."""
+        del self._states, self._draws
+
+    def compiled(self) -> Any:
+        """The program, which is compiled at the first need after a `start`."""
+        if self._compiled is None:
+            ((draws, *bounds),) = self._draws.over(0, 1, 1)
+            program = stacked_steps(self.step, devices.mesh(), self._loops)
+            jitted = jax.jit(program, donate_argnums=0, compiler_options=devices.compiler_options())
+            self._compiled = jitted.lower(
+                self._states, self._data, draws, self._numbers, *bounds
+            ).compile()
+        return self._compiled
 
     def advance_each(self, steps: int) -> Float[np.ndarray, " runs"]:
         """Takes that many steps, and returns each run's mean loss."""
-        start, stop, total = self.steps_done, self.steps_done + steps, 0.0
-        for first in [start] if self._loops else range(start, stop):
-            bounds = np.int32(first), np.int32(stop)
-            self._states, losses = self._program(self._states, self._data, self._numbers, *bounds)
-            total += devices.gather(losses)
+        start, stop, losses = self.steps_done, self.steps_done + steps, []
+        for draws, *bounds in self._draws.over(start, stop, STEPS_IN_A_DRAW if self._loops else 1):
+            self._states, loss = self.compiled()(
+                self._states, self._data, draws, self._numbers, *bounds
+            )
+            losses.append(loss)
         self.steps_done = stop
-        return np.asarray(total)[: self._runs] / steps
+        return np.sum([devices.gather(loss) for loss in losses], axis=0)[: self._runs] / steps
 
     def states(self) -> list[State]:
         """Each run's state, on every host."""
-        whole = devices.to_host(jax.tree.map(devices.gather, self._states))
-        return [jax.tree.map(lambda leaf, at=at: leaf[at, ...], whole) for at in range(self._runs)]
+        whole = jax.tree.map(devices.gather, self._states)
+        each = (jax.tree.map(lambda leaf, at=at: leaf[at, ...], whole) for at in range(self._runs))
+        return [devices.to_host(self.step.unpacked(state)) for state in each]
 
-    def _most_on_a_device(self, runs: int, data_bytes: int) -> int:
-        """A CPU's cores are kept busy by one run, and its stacked convolutions are slower."""
-        if not (memory := devices.memory_bytes()) or runs <= jax.device_count():
-            return 1
 
-        def one_each(leaf: Any) -> jax.ShapeDtypeStruct:
-            shape = (jax.device_count(), *leaf.shape)
-            return jax.ShapeDtypeStruct(shape, leaf.dtype, sharding=devices.divided())
+def stacked_steps(step: Step, mesh: jax.sharding.Mesh, loops: bool = True) -> Any:
+    """`step.many`, for states, draws and numbers that are stacked and divided among the devices."""
 
-        shapes = jax.eval_shape(lambda: (self.step.initial_state(), Numbers.of(self.recipe)))
-        states, numbers = jax.tree.map(one_each, shapes)
-        lowered = self._program.lower(states, self._data, numbers, np.int32(0), np.int32(0))
-        used = lowered.compile().memory_analysis()
-        most = runs_that_fit(
-            memory, data_bytes, used.temp_size_in_bytes + 2 * used.output_size_in_bytes
-        )
-        return -devices.largest(-most)[0]
+    def on_a_device(
+        states: State, data: Data, draws: Draw, numbers: Numbers, *bounds: Array
+    ) -> Any:
+        def steps(state: State, draw: Draw, numbers: Numbers) -> tuple[State, Array]:
+            if loops:
+                return step.many(state, data, draw, numbers, *bounds)
+            return step.one(state, data, draw, numbers, bounds[0])
+
+        if len(numbers.seed) > 1:
+            return steps(states, draws, numbers)
+        # Under `vmap`, even a single run's convolutions would become grouped ones.
+        own = jax.tree.map(lambda leaf: leaf[0], (states, draws, numbers))
+        return jax.tree.map(lambda leaf: leaf[None], steps(*own))
+
+    divided, whole = devices.divided(mesh).spec, devices.whole(mesh).spec
+    specs = divided, whole, divided, divided, whole, whole
+    return jax.shard_map(on_a_device, mesh=mesh, in_specs=specs, out_specs=divided, check_vma=False)
 
 
 def _stacked(trees: Sequence[Any], size: int) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +15,20 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax import devices
 from simid_jax.data.table import Table
-from simid_jax.methods.base import Batch, Method
+from simid_jax.methods.base import Batch, Condensed, Method
 from simid_jax.methods.recipe import Recipe
+from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.precision import configure
 from simid_jax.models.snapshot import Snapshot
 from simid_jax.sharing import Scattered
-from simid_jax.training.optimisers import optimiser
+from simid_jax.training.optimisers import optimiser, part_of
+from simid_jax.training.packing import Packing
 
+Data = Array | Scattered | Condensed
+"""The training windows on the devices."""
+
+STEPS_IN_A_DRAW = 64
+_CONDENSED_AT_ONCE = 256
 # Beyond any index that a loss would fold into the step's key.
 _STOCK_STREAMS = 2**31 - 1
 
@@ -47,10 +55,33 @@ class Numbers(NamedTuple):
         return cls(np.int32(recipe.seed), *rates)
 
 
-class Step:
-    """Step n's batch and dropout depend only on the seed and n, so a resumed run repeats exactly.
+class Draw(NamedTuple):
+    """All that is random in `STEPS_IN_A_DRAW` steps in a row. Each array has a row for each step."""
 
-    A batch is divided among the devices of `mesh`, if there is one.
+    batch: Batch
+    key: PRNGKeyArray
+
+
+class Draws:
+    """Keeps the latest draw of some seeds, since a call may take fewer steps than that holds."""
+
+    def __init__(self, draw: Callable[[np.int32], Draw]) -> None:
+        self._draw = functools.lru_cache(maxsize=1)(draw)
+
+    def over(self, start: int, stop: int, most: int) -> Iterator[tuple[Draw, np.int32, np.int32]]:
+        """Each draw that those steps need, with a start and a stop in it up to `most` apart."""
+        while start < stop:
+            first = start - start % STEPS_IN_A_DRAW
+            end = min(stop, start + most, first + STEPS_IN_A_DRAW)
+            yield self._draw(np.int32(first)), np.int32(start - first), np.int32(end - first)
+            start = end
+
+
+class Step:
+    """Step n's batch and dropout depend only on the seed and n, so a resumed run sees the same ones.
+
+    A batch is divided among the devices of `mesh`, if there is one. Programs take the state `packed`.
+    They take several runs at once if the state, the draw and the numbers have a leading axis for those.
     """
 
     def __init__(
@@ -62,73 +93,156 @@ class Step:
         self._initial = Snapshot.of(model)
         self._sampler, self._sampling = model.sampler(table, recipe.sampling), recipe.sampling
         self._recipe, self._mesh = recipe, mesh
+        self._params = Packing(self._initial.params, lambda path, _: part_of(path, recipe))
+        self._statistics = Packing(self._initial.statistics, _kind_of_statistic)
         # Left alone, a TPU multiplies float32 in bfloat16, and a GPU in TF32.
         self._products = "highest" if recipe.precision == "float32" and platform != "cpu" else None
 
-    def initial_state(self) -> State:
-        """The model's weights as they were given, and a fresh optimiser."""
-        params, statistics = self._initial.params, self._initial.statistics
-        return State(params, statistics, optimiser(self._recipe).init(params))
-
     def state_of(self, model: Method) -> State:
-        """The same on the host, for any model of this structure. Every optimiser starts at zero."""
-        weights, shapes = Snapshot.of(model), self._state_shapes.optimiser
-        fresh = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        """On the host: the weights of any model of this structure, and an optimiser at zero."""
+        weights = Snapshot.of(model)
+        fresh = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), self._optimiser_shapes)
         return State(devices.to_host(weights.params), devices.to_host(weights.statistics), fresh)
 
     @functools.cached_property
-    def _state_shapes(self) -> State:
-        return jax.eval_shape(self.initial_state)
+    def _optimiser_shapes(self) -> Any:
+        return jax.eval_shape(optimiser(self._recipe).init, self._initial.params)
+
+    def packed(self, state: State) -> State:
+        """With the weights, and each of the optimiser's arrays for them, in a few flat buffers."""
+        params, moments = jax.tree.map(
+            lambda node: self._params.pack(node) if _is_nnx_state(node) else node,
+            (state.params, state.optimiser),
+            is_leaf=_is_nnx_state,
+        )
+        return State(params, self._statistics.pack(state.statistics), moments)
+
+    def unpacked(self, state: State) -> State:
+        """The inverse of `packed`."""
+        params, moments = jax.tree.map(
+            lambda like, node: self._params.unpack(node) if _is_nnx_state(like) else node,
+            (self._initial.params, self._optimiser_shapes),
+            (state.params, state.optimiser),
+            is_leaf=_is_nnx_state,
+        )
+        return State(params, self._statistics.unpack(state.statistics), moments)
 
     def model(self, params: Any, statistics: Any, key: PRNGKeyArray | None = None) -> Method:
         """The model in training mode. `key` seeds the streams that stock layers hold."""
         return self._initial.replace(params=params, statistics=statistics).module(key)
 
-    def sample(self, seed: Array, step: Array) -> Batch:
-        """The batch of one step."""
-        return self._sampler(jax.random.fold_in(jax.random.key(seed), 2 * step))
+    def condensed(self, signals: Array) -> Data:
+        """The training data as a step needs it, where the model knows a smaller form than the windows."""
+        model = self._initial.module()
+        if not (
+            model.only_embeds_signals
+            and isinstance(model.encoder, Encoder)
+            and model.encoder.condense
+        ):
+            return signals
+
+        def condense(window: Array) -> Any:
+            inputs = self._initial.module().encoder.condense(model.inputs(window[None]))
+            return jax.tree.map(lambda array: array[0], inputs)
+
+        program = jax.jit(lambda all: jax.lax.map(condense, all, batch_size=_CONDENSED_AT_ONCE))
+        if bytes_of(jax.eval_shape(program, signals)) >= bytes_of(signals):
+            return signals
+        return Condensed(program(signals))
+
+    def draw(self, seed: Array, first: Array) -> Draw:
+        """For the steps from `first`. Drawn one by one, a batch would cost dozens of kernels."""
+
+        def of_step(step: Array) -> Draw:
+            batch_key, key = (
+                jax.random.fold_in(jax.random.key(seed), 2 * step + n) for n in (0, 1)
+            )
+            return Draw(self._sampler(batch_key), key)
+
+        return jax.vmap(of_step)(first + jnp.arange(STEPS_IN_A_DRAW))
 
     def update(
-        self, state: State, signals: Array, batch: Batch, numbers: Numbers, step: Array
-    ) -> tuple[State, Float[Array, ""]]:
-        """One step on a batch's signals, which may have padding after them, and its loss."""
-        signals = signals[: len(batch.rows)]
-        if self._mesh:  # Uneven shares are allowed, and batch norm still sees the whole batch.
-            signals = jax.lax.with_sharding_constraint(signals, devices.divided(self._mesh))
-        key = jax.random.fold_in(jax.random.key(numbers.seed), 2 * step + 1)
+        self, state: State, signals: Any, draw: Draw, numbers: Numbers, index: Array
+    ) -> tuple[State, Float[Array, "*runs"]]:
+        """One step of a draw on its batch's signals, which may have padding after them, and its loss."""
+        each = _for_each_run(numbers)
 
-        def objective(params: Any) -> tuple[Array, Any]:
-            model = self.model(params, state.statistics, jax.random.fold_in(key, _STOCK_STREAMS))
+        def loss_of(params: Any, statistics: Any, signals: Any, draw: Draw) -> tuple[Array, Any]:
+            batch, key = _row(draw, index)
+            signals = jax.tree.map(lambda array: array[: len(batch.rows)], signals)
+            if self._mesh:  # Uneven shares are allowed, and batch norm still sees the whole batch.
+                signals = jax.lax.with_sharding_constraint(signals, devices.divided(self._mesh))
+            streams = jax.random.fold_in(key, _STOCK_STREAMS)
+            model = self.model(params, self._statistics.unpack(statistics), streams)
             loss = model.loss(signals, batch.targets, self._sampling, key)
-            return loss, Snapshot.of(model).statistics
+            return loss, self._statistics.pack(Snapshot.of(model).statistics)
 
-        own = optimiser(dataclasses.replace(self._recipe, **numbers._asdict()))
+        # With the gradient inside `vmap`, cuDNN's own gradients of a convolution would go unused.
+        def total(params: Any) -> tuple[Array, Any]:
+            losses, statistics = each(loss_of)(params, state.statistics, signals, draw)
+            return losses.sum(), (losses, statistics)
+
+        def optimised(params: Any, moments: Any, grads: Any, numbers: Numbers) -> tuple[Any, Any]:
+            own = optimiser(dataclasses.replace(self._recipe, **numbers._asdict()))
+            updates, moments = own.update(self._params.pack(grads), moments, params)
+            return optax.apply_updates(params, updates), moments
+
         with jax.default_matmul_precision(self._products):
-            (loss, statistics), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
-            updates, optimiser_state = own.update(grads, state.optimiser, state.params)
-        return State(optax.apply_updates(state.params, updates), statistics, optimiser_state), loss
+            grads, (losses, statistics) = jax.grad(total, has_aux=True)(
+                each(self._params.unpack)(state.params)
+            )
+            params, moments = each(optimised)(state.params, state.optimiser, grads, numbers)
+        return State(params, statistics, moments), losses
 
     def one(
-        self, state: State, data: Array | Scattered, numbers: Numbers, step: Array
-    ) -> tuple[State, Float[Array, ""]]:
-        """One step on data that is on the device, and its loss."""
-        batch = self.sample(numbers.seed, step)
+        self, state: State, data: Data, draw: Draw, numbers: Numbers, index: Array
+    ) -> tuple[State, Float[Array, "*runs"]]:
+        """One step of a draw on data that is on the device, and its loss."""
+        rows = _for_each_run(numbers)(lambda rows: _row(rows, index))(draw.batch.rows)
         if isinstance(data, Scattered):
-            signals = data.take(batch.rows)
+            signals = data.take(rows)
         else:
-            signals = data.at[batch.rows].get(mode="promise_in_bounds")
-        return self.update(state, signals, batch, numbers, step)
+            unchecked: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+            signals = jax.tree.map(lambda array: array.at[rows].get(**unchecked), data)
+        return self.update(state, signals, draw, numbers, index)
 
     def many(
-        self, state: State, data: Array | Scattered, numbers: Numbers, start: Array, stop: Array
-    ) -> tuple[State, Float[Array, ""]]:
-        """Steps `start` to `stop` on data that is on the device, and their summed loss.
+        self, state: State, data: Data, draw: Draw, numbers: Numbers, start: Array, stop: Array
+    ) -> tuple[State, Float[Array, "*runs"]]:
+        """Steps `start` to `stop` of a draw on data that is on the device, and their summed loss.
 
         The bounds are arguments, so no number of steps compiles again.
         """
 
-        def add_step(step: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            state, loss = self.one(carry[0], data, numbers, step)
+        def add_step(index: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+            state, loss = self.one(carry[0], data, draw, numbers, index)
             return state, carry[1] + loss
 
-        return jax.lax.fori_loop(start, stop, add_step, (state, jnp.zeros(())))
+        return jax.lax.fori_loop(start, stop, add_step, (state, jnp.zeros(np.shape(numbers.seed))))
+
+
+def _for_each_run(numbers: Numbers) -> Callable[[Any], Any]:
+    return jax.vmap if np.ndim(numbers.seed) else lambda function: function
+
+
+def bytes_of(tree: Any) -> int:
+    """Of all arrays in it."""
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def _kind_of_statistic(path: tuple[Any, ...], leaf: Any) -> str:
+    """Norms keep vectors. Other state, such as a fitted matrix, is seldom written in a step."""
+    return "vectors" if np.ndim(leaf) == 1 else Packing.ALONE
+
+
+def _is_nnx_state(node: Any) -> bool:
+    return isinstance(node, nnx.State)
+
+
+def _row(tree: Any, index: Array) -> Any:
+    return jax.tree.map(
+        lambda rows: jax.lax.dynamic_index_in_dim(
+            rows, index, keepdims=False, allow_negative_indices=False
+        ),
+        tree,
+    )

@@ -14,8 +14,9 @@ from simid_jax.data.table import Table, number, rank_within
 from simid_jax.methods.base import Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
+from simid_jax.models.snapshot import Snapshot
 from simid_jax.sharing import SharedWindows, shard_rows
-from simid_jax.training.step import Numbers, State, Step
+from simid_jax.training.step import STEPS_IN_A_DRAW, Draws, Numbers, State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
 _MOST_FITTED_VALUES = 2**26
@@ -37,7 +38,7 @@ def fit_statistics(
 ) -> None:
     """Fits the encoder's closed-form parts, on a sample of whole cells where the data is large.
 
-    `final` is the model that this one is a calibration fold of.
+    Every process ends with process 0's fit. `final` is the model that this one is a calibration fold of.
     """
     if not isinstance(model.encoder, Encoder) or type(model.encoder).fit is Encoder.fit:
         return
@@ -55,6 +56,9 @@ def fit_statistics(
     x = model.inputs(jax.device_put(signals[rows]))
     fit = functools.partial(model.encoder.fit_like, final.encoder) if final else model.encoder.fit
     fit(x, shuffled[rows], groups[rows], sessions[rows])
+    if jax.process_count() > 1:  # A GPU's sums vary, and with them the signs of fitted directions.
+        own = Snapshot.of(model.encoder)
+        nnx.update(model.encoder, *jax.device_put(devices.from_lead((own.params, own.statistics))))
 
 
 def may_loop(model: Method) -> bool:
@@ -83,10 +87,8 @@ class Trainer:
         self.recipe, self.steps_done = recipe, 0
         self.step = Step(model, recipe, table, devices.mesh(), devices.platform())
         self._loops = may_loop(model)
-        self.start([self.step.state_of(model)], [recipe], 0)
-
         whole = devices.whole()
-        self._sample = jax.jit(self.step.sample, out_shardings=whole)
+        self._draw = jax.jit(self.step.draw, out_shardings=whole)
         tuning = devices.compiler_options()
         self._update, self._one, self._many = (
             jax.jit(program, donate_argnums=0, out_shardings=whole, compiler_options=tuning)
@@ -94,22 +96,24 @@ class Trainer:
         )
         self._data: Any = signals
         if self.placement == "replicated":
-            self._data = devices.replicate(signals[:])
+            self._data = self.step.condensed(devices.replicate(signals[:]))
         elif self.placement == "sharded":
             held = self._data
             self._data = (
                 held.scattered() if isinstance(held, SharedWindows) else devices.shard(held)
             )
+        self.start([self.step.state_of(model)], [recipe], 0)
 
     def start(self, states: Sequence[State], recipes: Sequence[Recipe], steps_done: int) -> None:
         """Takes up a run after `steps_done` steps. Its recipe may differ in its `Numbers`."""
         (state,), (recipe,) = states, recipes
-        self.state: State = devices.replicate(devices.to_host(state))
+        self._state: State = devices.replicate(self.step.packed(devices.to_host(state)))
         self._numbers, self.steps_done = Numbers.of(recipe), steps_done
+        self._draws = Draws(functools.partial(self._draw, self._numbers.seed))
 
     def states(self) -> list[State]:
         """A copy of the run's state on the host."""
-        return [devices.to_host(self.state)]
+        return [devices.to_host(self.step.unpacked(jax.device_get(self._state)))]
 
     def advance_each(self, steps: int) -> np.ndarray:
         """`advance`, as a stack of one run gives it."""
@@ -118,42 +122,31 @@ class Trainer:
     def advance(self, steps: int) -> float:
         """Takes that many steps and returns their mean loss. Only then does the host wait."""
         start, stop = self.steps_done, self.steps_done + steps
-        if self.placement == "streamed":
-            total = self._stream(start, stop)
-        elif not self._loops:
-            total = sum(self._take_one(step) for step in range(start, stop))
-        else:
-            bounds = np.int32(start), np.int32(stop)
-            self.state, total = self._many(self.state, self._data, self._numbers, *bounds)
-        self.steps_done = stop
-        return float(total) / steps
-
-    def working_bytes(self) -> int:
-        """The scratch memory of the compiled step, beyond the data and the state."""
-        lowered = self._many.lower(self.state, self._data, self._numbers, np.int32(0), np.int32(0))
-        analysis: Any = lowered.compile().memory_analysis()
-        return int(analysis.temp_size_in_bytes)
-
-    def _take_one(self, step: int) -> float:
-        self.state, loss = self._one(self.state, self._data, self._numbers, np.int32(step))
-        return float(loss)
-
-    def _stream(self, start: int, stop: int) -> float:
-        """The host gathers each batch while the device works on the one before."""
+        together = STEPS_IN_A_DRAW if self._loops and self.placement != "streamed" else 1
         losses = []
-        batch = self._sample(self._numbers.seed, np.int32(start))
-        for step in range(start, stop):
-            upcoming = self._sample(self._numbers.seed, np.int32(step + 1))
-            signals = shard_rows(self._data, np.asarray(batch.rows))
-            self.state, loss = self._update(
-                self.state, signals, batch, self._numbers, np.int32(step)
-            )
+        for draw, first, last in self._draws.over(start, stop, together):
+            if (
+                self.placement == "streamed"
+            ):  # The host gathers while the device works on the last batch.
+                signals = shard_rows(self._data, np.asarray(draw.batch.rows)[first])
+                self._state, loss = self._update(self._state, signals, draw, self._numbers, first)
+            elif self._loops:
+                self._state, loss = self._many(
+                    self._state, self._data, draw, self._numbers, first, last
+                )
+            else:
+                self._state, loss = self._one(self._state, self._data, draw, self._numbers, first)
             losses.append(loss)
             jax.block_until_ready(losses[-2:-1])  # Or waiting batches would fill the memory.
-            batch = upcoming
-        return sum(map(float, losses))
+        self.steps_done = stop
+        return sum(map(float, losses)) / steps
+
+    def compiled(self) -> jax.stages.Compiled:
+        """The program of many steps, for its sizes."""
+        draw, zero = self._draw(self._numbers.seed, np.int32(0)), np.int32(0)
+        return self._many.lower(self._state, self._data, draw, self._numbers, zero, zero).compile()
 
     def model(self) -> Method:
         """A copy of the model as it stands."""
-        params, statistics, _ = self.state
-        return self.step.model(*devices.to_host((params, statistics)))
+        ((params, statistics, _),) = self.states()
+        return self.step.model(params, statistics)
