@@ -16,6 +16,8 @@ import jax
 import jax.numpy as jnp
 import torch
 
+from benchmarks import estimates
+from benchmarks.agreement import Check
 from simid_jax import devices
 from simid_jax.report.tables import markdown
 
@@ -82,6 +84,8 @@ class Sheet:
         self.matrix_rates = {dtype: _matrix_rate(dtype) for dtype in ("float32", "bfloat16")}
         self.measurements: list[Measurement] = []
         self.ratios: list[dict[str, Any]] = []
+        self.checks: list[Check] = []
+        self.estimates: dict[str, estimates.Estimate] = {}
 
     def measure(
         self,
@@ -136,6 +140,8 @@ class Sheet:
             "matrix_flops_per_second": self.matrix_rates,
             "measurements": [dataclasses.asdict(entry) for entry in self.measurements],
             "ratios": self.ratios,
+            "checks": [check._asdict() | {"passes": check.passes} for check in self.checks],
+            "h100_estimates": {work: one._asdict() for work, one in self.estimates.items()},
         }
 
     def as_markdown(self) -> str:
@@ -176,8 +182,30 @@ class Sheet:
                 f"PyTorch ran on {TORCH_DEVICE}.",
                 *("## Times", markdown(times), "## The same arithmetic", markdown(same)),
                 *("## Different arithmetic", markdown(other)),
+                *self._further_sections(),
             ]
         )
+
+    def _further_sections(self) -> list[str]:
+        sections = []
+        if self.checks:
+            rows = [
+                (
+                    one.figure,
+                    f"{one.difference:.2g}",
+                    f"{one.tolerance:g}",
+                    "yes" if one.passes else "NO",
+                )
+                for one in self.checks
+            ]
+            header = "Figure", "Relative difference", "At most", "Passes"
+            sections += ["## Against the CPU, on simulated data", markdown([header, *rows])]
+        if self.estimates:
+            sections += [
+                "## Estimates for an H100, not measured",
+                estimates.as_markdown(self.estimates),
+            ]
+        return sections
 
 
 def fastest(measurements: list[Measurement]) -> Measurement:

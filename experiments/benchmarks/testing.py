@@ -10,8 +10,9 @@ import torch
 
 from benchmarks.models import as_trained, untrained
 from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
+from benchmarks.steps import TAKES
 from benchmarks.torch_simid import SimID
-from benchmarks.training import TAKES, amplitudes
+from benchmarks.training import amplitudes
 from benchmarks.tuning import Variant, tune
 from simid_jax import Gallery, devices
 from simid_jax.data import Table

@@ -11,20 +11,31 @@ import numpy as np
 import torch
 
 from benchmarks.sheet import TORCH_DEVICE, Measurement, Sheet
+from benchmarks.steps import (
+    DEFAULT,
+    PAPER,
+    PLAIN_STEM,
+    QUERIES,
+    SHOTS,
+    TABLE,
+    TAKES,
+    WAYS,
+    Case,
+    started_stack,
+)
 from benchmarks.torch_simid import SimID
 from benchmarks.tuning import Tuned, Variant, tune
 from simid_jax import devices, runs
-from simid_jax.catalogue import build
 from simid_jax.data import Split, Table
 from simid_jax.inputs.preprocessing import XRF55
+from simid_jax.models.layers.convolution import AS_PRODUCTS, GROUPED
 from simid_jax.options import TrainOptions
 from simid_jax.signal import kept_samples
-from simid_jax.training import Trainer, fit_to_data, plan_training
+from simid_jax.training import Trainer
+from simid_jax.training.step import STEPS_IN_A_DRAW
 
-WAYS, SHOTS, QUERIES, TAKES = 20, 4, 128, 20
 # Forward and backward through the convolutions. The stem needs no gradient for its input.
 _FULL_RATE_FLOPS = 227e9
-_PAPER = TrainOptions(recipe="paper")
 
 
 def amplitudes(count: int, length: int = XRF55.length) -> np.ndarray:
@@ -35,32 +46,21 @@ def measure_trainer(
     sheet: Sheet, work: str, side: str, trainer: Trainer, steps: int, flops: float | None = None
 ) -> Measurement:
     measurement = sheet.measure(work, side, lambda: trainer.advance(steps), steps, flops)
-    if not devices.on_cpu():
-        measurement.peak_bytes = trainer.working_bytes()
+    if not devices.on_cpu() and (used := trainer.compiled().memory_analysis()):
+        measurement.peak_bytes = used.temp_size_in_bytes
     return measurement
 
 
-def _ours(
-    sheet: Sheet,
-    work: str,
-    side: str,
-    signals: np.ndarray,
-    options: TrainOptions,
-    folded: bool = False,
-) -> Measurement:
-    sizes = {"sampling.ways": None, "sampling.shots": SHOTS, "sampling.queries": QUERIES}
-    plan = plan_training(options, {"recipe": {**sizes, "full_rate": folded}})
-    table = Table.of(np.arange(WAYS).repeat(TAKES))
-    config, recipe = fit_to_data(
-        plan, table, signals.shape[1:], full_length=XRF55.length, step=XRF55.step
-    )
-    trainer = Trainer(build(config, recipe), recipe, signals, table)
-    batch = jax.eval_shape(trainer.step.sample, np.int32(0), np.int32(0))
-    assert len(batch.rows) == WAYS * SHOTS + QUERIES, "both sides must embed as many recordings"
-    plain = recipe.name == "paper" and not folded
-    flops = _FULL_RATE_FLOPS * signals.shape[1] / XRF55.length if plain else None
-    steps = (5 if signals.shape[1] == XRF55.length or folded else 20) if devices.on_cpu() else 200
-    return measure_trainer(sheet, work, f"{side}, {recipe.precision}", trainer, steps, flops)
+def _ours(sheet: Sheet, work: str, case: Case, signals: np.ndarray) -> Measurement:
+    model, recipe = case.built()
+    trainer = Trainer(model, recipe, signals, TABLE)
+    rows = jax.eval_shape(trainer.step.draw, np.int32(0), np.int32(0)).batch.rows
+    assert rows.shape[1] == WAYS * SHOTS + QUERIES, "both sides must embed as many recordings"
+    is_plain = case.recipe == "paper" and not case.full_rate
+    flops = _FULL_RATE_FLOPS * case.length / XRF55.length if is_plain else None
+    is_slow = case.length == XRF55.length or case.full_rate
+    steps = (5 if is_slow else 20) if devices.on_cpu() else 192
+    return measure_trainer(sheet, work, f"{case.name}, {recipe.precision}", trainer, steps, flops)
 
 
 def _as_published(sheet: Sheet, work: str, signals: np.ndarray) -> Measurement:
@@ -121,20 +121,28 @@ def training_step(sheet: Sheet) -> None:
     work = "Training step"
     published = _as_published(sheet, work, full)
     theirs = _theirs(sheet, work, full)
-    plain = _ours(sheet, work, "Plain stem", full, _PAPER)
-    folded = _ours(sheet, work, "Recipe paper", eighth, _PAPER, folded=True)
+    plain = _ours(sheet, work, PLAIN_STEM, full)
+    folded = _ours(sheet, work, PAPER, eighth)
     theirs.compare(sheet, plain)
     theirs.compare(sheet, folded, "our stem works at 1/8 rate")
     sheet.compare(published, folded, "our stem works at 1/8 rate")
-    fast = _ours(sheet, work, "Recipe fast", eighth, TrainOptions())
+    fast = _ours(sheet, work, DEFAULT, eighth)
     theirs.compare(sheet, fast, "a smaller network at 1/8 rate")
     sheet.compare(published, fast, "a smaller network at 1/8 rate")
+    if not devices.on_cpu():  # A CPU never stacks runs by itself.
+        for name, form in (("grouped", GROUPED), ("as matrix products", AS_PRODUCTS)):
+            stack = started_stack(PAPER, eighth, form)
+            side = f"Each of {stack.size} stacked runs, {name}, {stack.recipe.precision}"
+            call = functools.partial(stack.advance_each, STEPS_IN_A_DRAW)
+            stacked = sheet.measure(work, side, call, STEPS_IN_A_DRAW * stack.size)
+            theirs.compare(sheet, stacked, "our stem works at 1/8 rate, and they train one run")
 
 
 def step_at_one_eighth(sheet: Sheet) -> None:
     work, eighth = "Training step at 1/8 rate", amplitudes(WAYS * TAKES, XRF55.shape[0])
     theirs = _theirs(sheet, work, eighth)
-    theirs.compare(sheet, _ours(sheet, work, "SE-ResNet10", eighth, _PAPER))
+    case = Case("SE-ResNet10", "paper", XRF55.shape[0], full_rate=False)
+    theirs.compare(sheet, _ours(sheet, work, case, eighth))
 
 
 def whole_run(sheet: Sheet) -> None:
