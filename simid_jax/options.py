@@ -68,6 +68,10 @@ class CaptureOptions(Options):
         "Of the clock in a table or beside an array, where the file leaves it open.",
         choices=("s", "ms", "us", "ns"),
     )
+    columns: str | None = option(
+        "Which of a table's columns hold CSI: names, patterns as in amp_*, or numbers from 1 as in "
+        "2..65."
+    )
 
     def reading(self) -> "CaptureOptions":
         """Only the options that say how a file is read."""

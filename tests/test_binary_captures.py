@@ -192,7 +192,7 @@ def test_the_padding_within_160_megahertz_is_dropped():
     [
         (0x5300, INTEL, lambda one: files.intel_payload(one[:, [2, 0, 1]])),
         (0x9300, ATHEROS, lambda one: files.atheros_payload(one.transpose(2, 0, 1))),
-        (0x2100, ramp(HT20), lambda one: files.ax_payload(without_pilots(one))),
+        (0x2100, ramp(HT20), lambda one: files.ax_payload(1j * without_pilots(one).conj())),
     ],
     ids=["5300", "9300", "ax210"],
 )
@@ -207,6 +207,13 @@ def test_picoscenes(version, device, csi, pack):
     np.testing.assert_allclose(capture.csi, flat(np.delete(csi, 5, 0)), rtol=1e-6)
     np.testing.assert_allclose(capture.timestamps, np.delete(np.arange(PACKETS), 5) / 1000)
     assert capture.skipped == 1
+
+
+def test_picoscenes_with_only_the_data_tones():
+    csi = ramp(HT20)
+    tones = 1j * csi[..., ~np.isin(np.abs(HT20), [7, 21])].conj()
+    frames = (files.picoscenes_frame(0x2000, one.shape, files.ax_payload(one), 9) for one in tones)
+    np.testing.assert_allclose(read(b"".join(frames)).csi, flat(csi), rtol=1e-6)
 
 
 def test_picoscenes_from_a_software_radio_is_refused():

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import test_binary_captures as binary
+import test_layouts as layouts
 import test_text_captures as text
 from hypothesis import given
 from hypothesis import strategies as st
@@ -75,7 +76,7 @@ def test_the_other_files_of_the_field(field):
     ("content", "cause"),
     [
         (b"", "empty"),
-        (b"only words\n", "no intact row"),
+        (b"only words\n", "no line holds a packet's numbers; it begins 'only words'"),
         (bytes(range(256)), "no known binary format"),
         (files.saved(np.save, CSI), "set time_axis"),
         (files.saved(np.save, CSI)[:-9], "cut off"),
@@ -99,8 +100,21 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         read_capture(tmp_path / "large")
 
 
-def test_a_named_format_does_not_stop_arrays_from_being_read():
-    assert read(files.saved(np.save, CSI), capture_format="esp32", time_axis=0).format == "array"
+@pytest.mark.parametrize(
+    ("content", "options", "flag"),
+    [
+        (files.saved(np.save, CSI), {"capture_format": "esp32", "time_axis": 0}, "capture_format"),
+        (files.saved(np.save, CSI), {"capture_format": "nexmon", "time_axis": 0}, "capture_format"),
+        (files.saved(np.save, CSI), {"array_name": "a", "time_axis": 0}, "array_name"),
+        (files.saved(np.save, CSI), {"time_unit": "ms", "time_axis": 0}, "time_unit"),
+        (as_text(CSI.tolist()), {"time_axis": 0}, "time_axis"),
+        (intel_log(binary.INTEL), {"columns": "1..9"}, "columns"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
+)
+def test_a_flag_without_effect_is_reported(content, options, flag, caplog):
+    assert len(read(content, **options).csi) == len(CSI)
+    assert f"--{flag} is not used" in caplog.text
 
 
 def test_the_format_in_the_docs_is_added_by_imports(simid, request, monkeypatch):
@@ -130,6 +144,7 @@ SEEDS = {
     "utf-16": as_text(text.short_rows()[:4]).encode("utf-16"),
     "twelve bits": text.esp32_log(np.abs(CSI[:3, [0, *range(52)]]) + 1j).encode(),
     "decibels": b'Sub 0 RXTX 0/0,Sub 1 RXTX 0/0,time\n2.5,-inf,"1,000"\n3,1.5,"1,010"\n',
+    **{name: save() for name, save in layouts.SEEDS.items()},
     "intel5300": intel_log(binary.INTEL[:3, :1]),
     "atheros": b"".join(files.atheros_record(one, 9) for one in binary.ATHEROS[:3, :1]),
     "pcap": files.pcap(binary.datagrams(streams=(0, 1))[:4]),
@@ -146,7 +161,22 @@ SEEDS = {
     "hdf5": files.hdf5("gzip", csi=CSI[:2], time=text.TIMES[:2]),
 }
 TOKENS = st.sampled_from(
-    [b"\n", b",", b";", b"[", b"]", b'"', b"nan", b"1e999", b"j", b"-", b"time", b"\xff" * 4, b""]
+    [
+        b"\n",
+        b",",
+        b";",
+        b"[",
+        b"]",
+        b'"',
+        b"nan",
+        b"1e999",
+        b"j",
+        b"-",
+        b"time",
+        b"{",
+        b"\xff" * 4,
+        b"",
+    ]
 )
 EDITS = st.lists(
     st.tuples(st.floats(0, 1), st.integers(0, 300), st.binary(max_size=4) | TOKENS), max_size=5

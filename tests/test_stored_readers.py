@@ -81,6 +81,19 @@ def test_a_run_gives_its_embeddings_and_resumes(kind, caplog):
     assert not job_of("run", steps=9).is_new and "as release 0.2 did" in caplog.text
 
 
+@pytest.mark.parametrize("kind", ["named"], indirect=True)
+def test_files_that_are_now_refused_still_serve_their_run(kind, caplog):
+    """Without the header, release 0.2 read the same values, with the label among them."""
+    write_source(Path("source"), kind)
+    for path in Path("source").iterdir():
+        path.write_text(path.read_text().partition("\n")[2])
+    found = simid_jax.load("run").embed_recordings(["source/p2_0", "source/p3_0"])
+    np.testing.assert_allclose(found, np.load("embeddings.npy"), atol=1e-4)
+    assert not job_of("run", steps=9).is_new and "only release 0.2 accepted it" in caplog.text
+    with pytest.raises(InputError, match="may be a label"):
+        job_of("new")
+
+
 def test_a_child_reads_rightly_and_knows_what_its_parent_trained_on(kind):
     write_source(Path("source"), kind)
     job, parent = job_of("child", init_from="run"), simid_jax.load("run")

@@ -235,11 +235,13 @@ def test_rows_of_two_lengths_share_the_legacy_field():
     np.testing.assert_array_equal(read(as_text(espressif_rows(rows))).csi, CSI)
 
 
-def test_rows_without_guard_bands_keep_their_places():
-    values = files.whole_csi(3, PACKETS, 64)
-    capture = read(esp32_log(values))
-    assert labels_of(capture.channels) == "row64:t0r0:2..63"
-    np.testing.assert_array_equal(capture.csi, values[:, 2:])
+@pytest.mark.parametrize("pairs", [64, 108, 164, 276])
+@pytest.mark.parametrize("first_word", [0, 1])
+def test_rows_without_guard_bands_keep_their_places_and_a_valid_first_word(pairs, first_word):
+    values, first = files.whole_csi(3, PACKETS, pairs), 2 * first_word
+    capture = read(esp32_log(values, first_word=first_word))
+    assert labels_of(capture.channels) == f"row{pairs}:t0r0:{first}..{pairs - 1}"
+    np.testing.assert_array_equal(capture.csi, values[:, first:])
 
 
 @pytest.mark.parametrize("upper_bits", ["clear", "sign", "arbitrary", "decoded by the firmware"])

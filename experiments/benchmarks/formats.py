@@ -1,6 +1,9 @@
-"""Reading 100 MB of each binary format, in its smallest usual packets, which are the slowest."""
+"""Reading 100 MB of each format, in its smallest usual packets, which are the slowest."""
 
+import base64
 import functools
+import itertools
+import json
 import struct
 import tempfile
 from collections.abc import Callable, Iterator
@@ -49,6 +52,57 @@ def _trace() -> bytes:
     return bytes(content)
 
 
+def _text(line: Callable[[np.ndarray, int], str], header: str = "") -> bytes:
+    """`line` writes an ESP32's 128 integers, of one or two digits, and the packet's microseconds."""
+    csi = 20 * np.exp(1j * (np.arange(_DISTINCT)[:, None] + np.arange(64) / 9))
+    csi[:, np.r_[:6, 32, 59:64]] = 0
+    some = "".join(
+        f"{line(row, 10**7 + 10**4 * at)}\n" for at, row in enumerate(files.parts_of(csi))
+    )
+    return (header + some * (_BYTES // len(some) + 1)).encode()
+
+
+def _texts() -> Iterator[tuple[str, bytes]]:
+    def joined(values: np.ndarray, separator: str = ",") -> str:
+        return separator.join(map(str, values.tolist()))
+
+    def pairs(row: np.ndarray) -> np.ndarray:
+        return row.astype(float).view(complex)
+
+    def logged(data: str, time: int) -> str:
+        return f"CSI_DATA,0,02:00:00:00:00:01,0,0,0,0,0,0,{time},0,0,128,0,{data}"
+
+    names = ",".join(f"amp_{number}" for number in range(64))
+    yield "Text, ESP32 integers", _text(lambda row, _: joined(row))
+    yield "Text, ESP32 log", _text(lambda row, time: logged(f'"[{joined(row)}]"', time))
+    yield (
+        "Text, ESP32 log in base64",
+        _text(
+            lambda row, time: logged(base64.b64encode(row.astype("i1").tobytes()).decode(), time)
+        ),
+    )
+    yield (
+        "Text, dates and amplitudes",
+        _text(
+            lambda row, time: f"{np.datetime64(time, 'us')},{joined(abs(pairs(row)).round(3))}",
+            f"time,{names}\n",
+        ),
+    )
+    yield (
+        "Text, decimal commas",
+        _text(lambda row, _: joined(abs(pairs(row) * 1.01).round(2), ";").replace(".", ",")),
+    )
+    yield "Text, complex numbers", _text(lambda row, _: joined(pairs(row)))
+    yield (
+        "JSON lines, ESP32 integers",
+        _text(
+            lambda row, time: json.dumps(
+                {"time_us": time, "csi": row.tolist()}, separators=(",", ":")
+            )
+        ),
+    )
+
+
 def _contents() -> Iterator[tuple[str, bytes]]:
     yield "Intel 5300", _repeated(files.intel_record, 1, 3, 30)
     yield "Atheros", _repeated(files.atheros_record, 1, 2, 56)
@@ -71,6 +125,8 @@ def formats(sheet: Sheet) -> None:
     """From a file in the page cache to a `Capture`."""
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "capture")
-        read = functools.partial(read_capture, path, CaptureOptions(time_axis=0))
-        for name, content in _contents():
+        for name, content in itertools.chain(_contents(), _texts()):
+            is_array = name.startswith(("NumPy", "MATLAB", "HDF5"))
+            options = CaptureOptions(time_axis=0 if is_array else None)
+            read = functools.partial(read_capture, path, options)
             sheet.measure("Reading 100 MB", name, read, path.write_bytes(content) / _BYTES)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simid_jax.captures import esp32, rows
 from simid_jax.captures.capture import AmbiguousCapture, Capture, Request, keeping
-from simid_jax.captures.clocks import in_seconds
 from simid_jax.errors import InputError, listing, one_of
 
 _PLAIN_CLOCKS = ("timestamps", "timestamp", "time")
 _CLOCK = re.compile(r"(.*/)?(timestamps?|time)(_(s|ms|us|ns|low))?", re.IGNORECASE)
+
+_MOST_ANTENNAS, _MOST_IN_A_GRID = 16, 1024
 
 _log = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ def chosen(names: Iterable[str], wanted: str | None, load: Callable[[str], np.nd
     names = list(names)
     others = [name for name in names if not is_clock(name)]
     called_csi = [name for name in others if name.rpartition("/")[2].casefold() == "csi"]
+    called_csi = called_csi or [name for name in others if "csi" in name.casefold()]
     if not others:
         raise InputError("it holds no array of numbers")
     if not wanted and len(called_csi or others) > 1:
@@ -59,7 +62,16 @@ def capture_of(stored: Stored, request: Request) -> Capture:
         time_axis = _find_time_axis(array.shape, clock, request)
     if not -array.ndim <= time_axis < array.ndim:
         raise InputError(f"--time_axis={time_axis} is not an axis of its shape {array.shape}")
-    csi = np.moveaxis(array, time_axis, 0).reshape(array.shape[time_axis], -1)
+    csi = np.moveaxis(array, time_axis, 0)
+    sides = [side for side in csi.shape[1:] if side > _MOST_ANTENNAS]
+    if len(sides) > 1 and math.prod(sides) > _MOST_IN_A_GRID and not request.as_0_2:
+        raise AmbiguousCapture(
+            f"its shape {array.shape} looks like a stack of recordings; save each in a file of its "
+            "own, or if it is one recording, reshape it to [packets, channels]"
+        )
+    csi = csi.reshape(len(csi), -1)
+    if wanted := request.options.columns:
+        csi = csi[:, rows.places_in(wanted, [""] * csi.shape[1])]
     if clock is not None and (clock.size != len(csi) or not np.isfinite(clock).all()):
         raise InputError(f"it has {len(csi)} packets but not {len(csi)} finite timestamps")
     ticks = None if clock is None else clock.real.ravel().astype(np.float64)
@@ -68,21 +80,32 @@ def capture_of(stored: Stored, request: Request) -> Capture:
     real = np.logical_or.accumulate(real) & np.logical_or.accumulate(real[::-1])[::-1]
     csi = csi.astype(np.result_type(csi, np.float32), copy=False)
     capture = keeping(Capture(csi, "array", ticks), real)
+    found = rows.Rows.of(capture.csi, capture.timestamps, clock_name, capture.skipped)
+    if _meaning(request) in ("esp32", "decibels"):
+        return rows.capture_of(found, request)
+    seconds = rows.seconds_of(found, request)
     if capture.timestamps is None:
         return capture
-    seconds = in_seconds(capture.timestamps, clock_name, request.options.time_unit)
     # Release 0.1 took the ticks for seconds.
     ticks = capture.timestamps if clock_name.casefold() in _PLAIN_CLOCKS else None
     former = functools.partial(Capture, capture.csi, "array", ticks)
     return dataclasses.replace(capture, timestamps=seconds, former=former)
 
 
+def _meaning(request: Request) -> str | None:
+    return None if request.as_0_2 else request.options.capture_format
+
+
 def _find_time_axis(shape: tuple[int, ...], clock: np.ndarray | None, request: Request) -> int:
-    name, _, channels, usual = request
+    name, options, channels, usual, _ = request
     axes = [axis for axis, length in enumerate(shape) if length > 1] or [0]
     if clock is not None:
         axes = [axis for axis in axes if shape[axis] == clock.size] or axes
-    if channels:
+    if _meaning(request) == "esp32":
+        axes = [
+            axis for axis in axes if math.prod(shape) / shape[axis] in esp32.ROW_LENGTHS
+        ] or axes
+    elif channels and not options.columns:
         axes = [axis for axis in axes if shape[axis] * channels == math.prod(shape)]
         if not axes:
             raise InputError(f"its shape {shape} does not give the model's {channels} channels")

@@ -82,32 +82,12 @@ def read(content: bytes, request: Request) -> Capture:
         tones, receivers, transmitters = (int(column[rows[0]]) for column in shapes)
         size = int(packed_size(tones, receivers * transmitters))
         payloads = framing.rows_at(content, starts[rows] + _LITTLE.itemsize, size)
-        csi = unpacked(payloads, tones, transmitters, receivers).reshape(len(rows), -1)
+        csi = unpacked(payloads, tones, transmitters, receivers)
+        if request.as_0_2:  # It took the receivers for the slow axis.
+            csi = csi.reshape(len(rows), receivers, transmitters, tones).swapaxes(1, 2)
         field = FIELDS[tones]
         channels = grid(field, range(transmitters), range(receivers), OCCUPIED[field])
-        found.append(Layout(channels, csi, rows, seconds[rows]))
-    join = functools.partial(_joined, count=len(starts), damaged=damaged)
-    if all(min(_antennas(layout)) == 1 for layout in found):
-        return join(found)
-    return dataclasses.replace(
-        join(found), former=None, misread=lambda: join(list(map(_scrambled, found)))
-    )
-
-
-def _joined(found: list[Layout], count: int, damaged: int) -> Capture:
-    capture = layouts.joined("atheros", found, count, damaged)
-    return dataclasses.replace(
-        capture, former=functools.partial(former.commonest_antennas, capture)
-    )
-
-
-def _antennas(layout: Layout) -> tuple[int, int]:
-    last = layout.channels[-1]
-    return last.transmitter + 1, last.receiver + 1
-
-
-def _scrambled(layout: Layout) -> Layout:
-    """As earlier releases read it, with the receivers taken for the slow axis."""
-    transmitters, receivers = _antennas(layout)
-    csi = layout.csi.reshape(len(layout.csi), receivers, transmitters, -1).swapaxes(1, 2)
-    return layout._replace(csi=csi.reshape(layout.csi.shape))
+        found.append(Layout(channels, csi.reshape(len(rows), -1), rows, seconds[rows]))
+    capture = layouts.joined("atheros", found, len(starts), damaged)
+    as_0_1 = functools.partial(former.commonest_antennas, capture)
+    return dataclasses.replace(capture, former=as_0_1 if request.as_0_2 else None)

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import logging
+import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from simid_jax.options import CaptureOptions
 
 MOST_BYTES = 512 * 2**20
 """For a file, a zip member, and the array that a header claims."""
+_warned: set[tuple[str, str]] = set()
 
 
 class AmbiguousCapture(InputError):
@@ -29,6 +32,14 @@ class Request(NamedTuple):
     """How many the model takes, if there is one."""
     usual_time_axis: int | None = None
     """That of the model's training files."""
+    as_0_2: bool = False
+    """Asks a built-in reader for what release 0.2 made of the file, faults included."""
+
+    def warn(self, message: str) -> None:
+        """Only for the first of a folder's files, since the rest are mostly alike."""
+        if not self.as_0_2 and (key := (os.path.dirname(self.name), message)) not in _warned:
+            _warned.add(key)
+            logging.getLogger(__name__).warning("%s: %s.", self.name, message)
 
 
 class Layout(NamedTuple):
@@ -62,8 +73,8 @@ class Capture:
     """Where packets differ in their channels: all of them, whole, for a run to select from."""
     former: Callable[[], "Capture"] | None = dataclasses.field(default=None, repr=False)
     """Gives the CSI that release 0.1 read, which its runs need. None if that was the same."""
-    misread: Callable[[], "Capture"] | None = dataclasses.field(default=None, repr=False)
-    """Likewise for release 0.2, which scrambled some antennas and took labels for channels."""
+    misread: Callable[[], "Capture | None"] | None = dataclasses.field(default=None, repr=False)
+    """Likewise for release 0.2, whose readers had faults. It gives None if that refused it."""
 
     @property
     def packets(self) -> int:

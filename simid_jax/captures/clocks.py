@@ -10,6 +10,33 @@ _TICKS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _SPELLINGS = {"seconds": "s", "sec": "s", "\N{GREEK SMALL LETTER MU}s": "us", "low": "us"}
 _SLOWEST_HZ, _FASTEST_HZ = 5, 2000
 _LONGEST_STEP_SECONDS = 100
+_NAME = re.compile(r"(\w+[ _.])?(t|ts|time|times|timestamps?|seconds)([ _]\(?\w+\)?)?")
+DATES = "dates"
+"""Stands for the name of a column of dates or times of day, whose ticks are seconds."""
+
+
+def is_named(name: str) -> bool:
+    """Whether a column of this name is a clock."""
+    return bool(_NAME.fullmatch(name.replace("[", "(").replace("]", ")")))
+
+
+def counts_up(values: np.ndarray) -> bool:
+    """As column numbers or row numbers do, and no signal."""
+    steps = np.diff(values := values.real[np.isfinite(values)])
+    return len(values) >= 5 and bool(
+        (steps >= 1).all() and np.median(steps) == 1 and not (values % 1).any()
+    )
+
+
+def looks_like_one(column: np.ndarray, signal: np.ndarray) -> bool:
+    """Whether a column without a clock's name rises as a clock does."""
+    column, signal = column[np.isfinite(column)], signal[np.isfinite(signal)]
+    if not len(column) or not len(signal) or column.imag.any():
+        return False
+    rising = np.diff(column.real) >= 0
+    if np.median(column.real) > 1e6 > np.median(np.abs(signal)):
+        return len(column) < 3 or rising.mean() > 0.5
+    return len(column) >= 16 and bool(rising.all()) and len(np.unique(column)) > len(column) / 2
 
 
 def seconds_from_counter(microseconds: np.ndarray) -> np.ndarray:
@@ -19,7 +46,7 @@ def seconds_from_counter(microseconds: np.ndarray) -> np.ndarray:
 
 def unit_in(name: str) -> str | None:
     """As in `time_ms`. The Intel 5300's `timestamp_low` is in microseconds."""
-    word = re.split("[ _(]", name.casefold().rstrip(")"))[-1]
+    word = re.split(r"[ _(\[]", name.casefold().rstrip(")]"))[-1]
     return word if word in _TICKS else _SPELLINGS.get(word)
 
 

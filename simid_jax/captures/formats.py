@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from simid_jax.captures import (
     atheros,
-    esp32_logs,
     feitcsi,
     hdf5,
     intel5300,
@@ -16,6 +15,7 @@ from simid_jax.captures import (
     pcap,
     picoscenes,
     rows,
+    tables,
 )
 from simid_jax.captures.capture import Capture, Request
 from simid_jax.errors import InputError, one_of
@@ -29,21 +29,26 @@ class Format(NamedTuple):
     recognises: Callable[[bytes], bool] | None = None
     """Whether a file is of this kind. Without it, only `--capture_format` chooses the format."""
     yields_to_arrays: bool = False
-    """Whether NumPy, MATLAB and HDF5 files are read as such even when this format is named."""
+    """Whether arrays, Parquet and Excel files are read as such even when this format is named."""
+    ignores: tuple[str, ...] = ()
+    """The options that mean nothing to it. A warning says so if one is given."""
 
 
-_ARRAYS = {
+_UNMISTAKABLE = {
     "hdf5": Format(hdf5.read, hdf5.recognises),
     "matlab": Format(matlab.read, matlab.recognises),
     "numpy": Format(numpy_files.read, numpy_files.recognises),
+    "parquet": Format(tables.read, tables.is_parquet, ignores=("time_axis", "array_name")),
+    "excel": Format(tables.read, tables.is_excel, ignores=("time_axis",)),
 }
-_built_in = functools.partial(Format, yields_to_arrays=True)
+_TEXT = Format(tables.read, yields_to_arrays=True, ignores=("time_axis", "array_name"))
+_built_in = functools.partial(
+    Format, yields_to_arrays=True, ignores=(*_TEXT.ignores, "time_unit", "columns")
+)
 
 FORMATS: dict[str, Format] = {
-    "table": _built_in(rows.read, lambda content: True),
-    "amplitudes": _built_in(functools.partial(rows.read, meaning=rows.amplitudes)),
-    "decibels": _built_in(functools.partial(rows.read, meaning=rows.decibels)),
-    "esp32": _built_in(rows.read_esp32, esp32_logs.recognises),
+    "table": _TEXT._replace(recognises=lambda content: True),
+    **dict.fromkeys(rows.MEANINGS, _TEXT),
     "atheros": _built_in(atheros.read, atheros.FRAMING.fits),
     "intel5300": _built_in(intel5300.read, intel5300.FRAMING.fits),
     "feitcsi": _built_in(feitcsi.read, feitcsi.FRAMING.fits),
@@ -53,7 +58,7 @@ FORMATS: dict[str, Format] = {
         f"nexmon_{chip}": _built_in(functools.partial(nexmon.read, chip=chip))
         for chip in nexmon.CHIPS.values()
     },
-    **_ARRAYS,
+    **_UNMISTAKABLE,
 }
 """By the name that `--capture_format` takes. The last entry that recognises a file reads it."""
 
@@ -66,11 +71,17 @@ def spelled(name: str) -> str:
         raise InputError(f"{error}; a format of your own needs --imports") from None
 
 
-def format_of(content: bytes, name: str | None) -> Format:
+def format_of(content: bytes, request: Request) -> Format:
     """The one that is named, or else that recognises the file."""
-    if name and not FORMATS[name := spelled(name)].yields_to_arrays:
-        return FORMATS[name]
-    for known in reversed((_ARRAYS if name else FORMATS).values()):
-        if known.recognises and known.recognises(content):
-            return known
-    return FORMATS[name or "table"]
+    name = request.options.capture_format
+    chosen = FORMATS[name or "table"]
+    if chosen.yields_to_arrays:
+        for known in reversed((_UNMISTAKABLE if name else FORMATS).values()):
+            if known.recognises and known.recognises(content):
+                if name and name not in ("table", *rows.MEANINGS):
+                    request.warn("--capture_format is not used, since its content shows another")
+                chosen = known
+                break
+    for flag in sorted(request.options.given().keys() & {*chosen.ignores}):
+        request.warn(f"--{flag} is not used, since its format leaves no such choice")
+    return chosen

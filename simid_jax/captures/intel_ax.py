@@ -19,9 +19,9 @@ _PADDING = {("vht160", 498): np.r_[242:256], ("he160", 2020): np.r_[996:1024]}
 def field_of(standard: str, megahertz: int, tones: int) -> str | None:
     """None where so many tones cannot be placed, as in a multi-user frame."""
     field = _FIELDS.get(standard, {}).get(megahertz)
-    return (
-        field if field and (tones == len(OCCUPIED[field]) or (field, tones) in _PADDING) else None
-    )
+    if not field or (field, tones) in _PADDING:
+        return field
+    return field if len(OCCUPIED[field]) - tones in (0, len(PILOTS[field])) else None
 
 
 def decoded(
@@ -33,5 +33,8 @@ def decoded(
     if (padding := _PADDING.get((field, csi.shape[-1]))) is not None:
         csi = np.delete(csi, padding, -1)
     numbers = OCCUPIED[field]
-    csi = filled_in(csi, numbers, np.isin(numbers, PILOTS[field]))
+    pilots = np.flatnonzero(missing := np.isin(numbers, PILOTS[field]))
+    if csi.shape[-1] < len(numbers):  # Firmware below 83 may leave them out.
+        csi = np.insert(csi, pilots - np.arange(len(pilots)), 0, -1)
+    csi = filled_in(csi, numbers, missing)
     return grid(field, range(transmitters), range(receivers), numbers), csi.reshape(len(csi), -1)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simid_jax.captures import framing, layouts, pcap
+from simid_jax.captures import framing, layouts, pcap, physics
 from simid_jax.captures.capture import (
     AmbiguousCapture,
     Capture,
@@ -39,6 +39,7 @@ _TRUSTED = {
     128: np.setdiff1d(OCCUPIED["ht40"], [2]),
     256: np.setdiff1d(OCCUPIED["vht80"], [2]),
 }
+_SAMPLE_PACKETS, _WEAKER = 64, 3
 
 
 def read(content: bytes, request: Request, chip: str = "") -> Capture:
@@ -46,29 +47,37 @@ def read(content: bytes, request: Request, chip: str = "") -> Capture:
     found, damaged = pcap.datagrams(content, _PORT, _MAGIC)
     intact = [one for one in found if _size(one) in _FIELDS]
     if not intact:
-        raise InputError("it holds no intact nexmon packet")
+        raise InputError(f"it holds no intact nexmon packet, which is UDP to port {_PORT}")
     kinds = [(_size(one), one.payload[4:10], one.payload[16:18]) for one in intact]
     own = [intact[at] for at in commonest(kinds).tolist()]
-    chip, size = chip or _chip(own[0]), _size(own[0])
+    is_named, chip, size = bool(chip), chip or _chip(own[0]), _size(own[0])
+    if not request.as_0_2 and (better := _better_chip(own, chip)):
+        doubt = f"its values look like chip {better}'s, not {chip}'s"
+        if not is_named:
+            raise AmbiguousCapture(f"{doubt}; set --capture_format=nexmon_{better}")
+        request.warn(doubt)
     subcarriers, streams = _TRUSTED[size], _streams(own)
     values = _decoded(own, chip, subcarriers, blank_others=True)
     seconds, groups = np.array([one.seconds for one in own]), []
+    bands = np.zeros(len(own), int) if request.as_0_2 else _bands(values, size)
     for frames in _frames(own, streams):
-        channels = _channels(streams[frames[0]], size)
-        first = frames.min(1)
-        groups.append(
-            Layout(channels, values[frames].reshape(len(frames), -1), first, seconds[first])
-        )
+        # A frame is narrow only if all of its packets agree on the band.
+        band = np.where((bands[frames] == bands[frames[:, :1]]).all(1), bands[frames[:, 0]], 0)
+        for rows in layouts.groups(band):
+            kept, first = _within(size)[band[rows[0]]], frames[rows].min(1)
+            csi = values[frames[rows]].compress(kept, -1).reshape(len(rows), -1)
+            channels = _channels(streams[frames[0]], size, subcarriers[kept])
+            groups.append(Layout(channels, csi, first, seconds[first]))
     capture = layouts.joined("nexmon", groups, sum(len(one.csi) for one in groups), 0)
     # That counts frames, and a capture counts packets.
-    each = capture.csi.shape[1] // len(subcarriers)
+    each = len({channel[1:3] for channel in capture.channels or ()})
     silent = capture.skipped * each
     return dataclasses.replace(
         capture,
         skipped=damaged + len(found) - len(intact) + silent,
         other_layout=max(0, len(intact) - len(capture.csi) * each - silent),
         packets_per_sample=each,
-        former=functools.partial(_as_formerly_read, own, chip),
+        former=functools.partial(_as_formerly_read, own, chip) if request.as_0_2 else None,
     )
 
 
@@ -84,13 +93,49 @@ def _chip(datagram: pcap.Datagram) -> str:
     raise AmbiguousCapture(f"chip {version:#x} is unknown; set --capture_format to one of {names}")
 
 
+def _better_chip(datagrams: Sequence[pcap.Datagram], chip: str) -> str | None:
+    """One whose way of packing values makes neighbouring subcarriers far more alike."""
+    sample, size = datagrams[:: 1 + len(datagrams) // _SAMPLE_PACKETS], _size(datagrams[0])
+    unlike = {}
+    for name in dict.fromkeys([chip, "43455c0", "4358", "4366c0"]):
+        csi = _decoded(sample, name, _TRUSTED[size], blank_others=True)
+        parts = [physics.likeness(csi[:, kept]) for kept in _within(size)[-size // 64 :]]
+        unlike[name] = 1 - np.median(np.max(parts, 0))
+    best = min(unlike, key=unlike.__getitem__)
+    return best if 3 * unlike[best] + 0.01 < unlike[chip] else None
+
+
+@functools.cache
+def _within(size: int) -> np.ndarray:
+    """The subcarriers of each band that a frame may fill: the whole, the halves, and the quarters."""
+    bands = [_TRUSTED[size]]
+    bands += [middle + OCCUPIED["ht40"] for middle in (-64, 64) if size == 256]
+    bands += [
+        middle + OCCUPIED["legacy"] for middle in range(32 - size // 2, size // 2, 64) if size > 64
+    ]
+    return np.array([np.isin(_TRUSTED[size], band) for band in bands])
+
+
+def _bands(csi: np.ndarray, size: int) -> np.ndarray:
+    """For each packet, the narrowest band outside which there is only weak noise."""
+    bands, chosen = _within(size), np.zeros(len(csi), int)
+    quarters = bands[-size // 64 :]
+    if len(bands) > 1:
+        level = np.array([np.median(np.abs(csi[:, kept]), 1) for kept in quarters])
+        is_noise = np.array([physics.likeness(csi[:, kept]) < physics.NOISE for kept in quarters])
+        is_empty = is_noise & (_WEAKER * level < level.max(0))
+        for number, band in enumerate(bands):
+            chosen[is_empty[~(quarters & band).any(1)].all(0)] = number
+    return chosen
+
+
 def _streams(datagrams: Sequence[pcap.Datagram]) -> np.ndarray:
     """Eight times the spatial stream, plus the core. Chips put it in either byte of its word."""
     return np.array([(one.payload[12] | one.payload[13]) & 0x3F for one in datagrams])
 
 
-def _channels(streams: np.ndarray, size: int) -> Channels:
-    pairs = (grid(_FIELDS[size], [one // 8], [one % 8], _TRUSTED[size]) for one in streams)
+def _channels(streams: np.ndarray, size: int, subcarriers: np.ndarray) -> Channels:
+    pairs = (grid(_FIELDS[size], [one // 8], [one % 8], subcarriers) for one in streams)
     return sum(pairs, ())
 
 

@@ -24,6 +24,8 @@ def recognises(content: bytes) -> bool:
 def read(content: bytes, request: Request) -> Capture:
     """One array, or one of an archive's with its clock."""
     if not content.startswith(_ZIP):
+        if request.options.array_name:
+            request.warn("--array_name is not used, since it holds one array")
         return arrays.capture_of(arrays.Stored(read_npy(content)), request)
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))

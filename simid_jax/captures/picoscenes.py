@@ -71,7 +71,8 @@ def read(content: bytes, request: Request) -> Capture:
     seconds = seconds_from_counter(np.array([packet.microseconds for packet in own]))
     for rows in layouts.groups(keys):
         shape = _Shape(*own[rows[0]].shape)
-        if decoded := _DECODERS[device](framing.rows_at(content, starts[rows], shape.size), shape):
+        payloads = framing.rows_at(content, starts[rows], shape.size)
+        if decoded := _DECODERS[device](payloads, shape, request.as_0_2):
             found.append(Layout(*decoded, rows, seconds[rows]))
     return layouts.joined("picoscenes", found, len(intact), len(parsed) - len(intact))
 
@@ -121,7 +122,7 @@ def _packet(content: bytes, start: int, end: int) -> _Packet | None:
     return _Packet(shape, values, microseconds, content[sender : min(sender + 6, end)])
 
 
-def _intel5300(payloads: np.ndarray, shape: _Shape) -> _Decoded:
+def _intel5300(payloads: np.ndarray, shape: _Shape, as_0_2: bool) -> _Decoded:
     # The size tells the streams, since it counts those that are only sounded too.
     streams, rest = divmod(shape.size - 12, 60 * max(1, shape.receivers))
     antennas = intel5300.antennas_of(shape.antennas, shape.receivers)
@@ -131,7 +132,7 @@ def _intel5300(payloads: np.ndarray, shape: _Shape) -> _Decoded:
     return intel5300.channels_of(antennas, streams, shape.megahertz == 40), csi
 
 
-def _qca9300(payloads: np.ndarray, shape: _Shape) -> _Decoded:
+def _qca9300(payloads: np.ndarray, shape: _Shape, as_0_2: bool) -> _Decoded:
     if not (field := atheros.FIELDS.get(shape.tones)) or not 1 <= shape.receivers <= 3:
         return None
     size_of = functools.partial(atheros.packed_size, shape.tones)
@@ -143,10 +144,15 @@ def _qca9300(payloads: np.ndarray, shape: _Shape) -> _Decoded:
     return channels, csi.reshape(len(csi), -1)
 
 
-def _intel_ax(payloads: np.ndarray, shape: _Shape) -> _Decoded:
+def _intel_ax(payloads: np.ndarray, shape: _Shape, as_0_2: bool) -> _Decoded:
     field = intel_ax.field_of(_STANDARDS.get(shape.standard, ""), shape.megahertz, shape.tones)
     pairs = shape.receivers * shape.transmitters
     if not field or shape.size != 4 * shape.tones * pairs or pairs > 16:
+        return None
+    if not as_0_2:  # PicoScenes takes the imaginary part first, unlike FeitCSI.
+        parts = payloads.reshape(len(payloads), -1, 2, 2)
+        payloads = parts[:, :, ::-1].reshape(payloads.shape).copy()
+    elif shape.tones < len(OCCUPIED[field]):
         return None
     return intel_ax.decoded(payloads, field, shape.receivers, shape.transmitters)
 

@@ -88,7 +88,12 @@ class Pipeline:
             return Capture(np.asarray(recording), "array", name=name)
         reading = dataclasses.replace(self.reading_as(options).reading, time_axis=options.time_axis)
         capture = read_capture(
-            recording, reading, self.preprocessing.channels, self.reading.time_axis, report=False
+            recording,
+            reading,
+            self.preprocessing.channels,
+            self.reading.time_axis,
+            report=False,
+            accept_0_2=self.preprocessing.reads_as_0_2,
         )
         noted = remarks or Remarks()
         if lost := capture.skipped + capture.other_layout:

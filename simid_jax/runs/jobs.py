@@ -191,7 +191,8 @@ def _from_config(
         raise InputError(f"{folder.path} was trained on arrays, and resumes only on those")
     else:
         moved = {flag: value for flag, value in data.given().items() if flag in MAY_MOVE}
-        source, _ = shelf.source(dataclasses.replace(config.data, **moved), config.dataset)
+        options = dataclasses.replace(config.data, **moved)
+        source, _ = shelf.source(options, config.dataset, steps.reads_as_0_2)
         data = shelf.data(source, steps, validate=bool(recipe.validate_every))
         config = dataclasses.replace(config, data=source.options)
     recordings, validation = _loaded(shelf, data, evaluation, bool(recipe.validate_every))

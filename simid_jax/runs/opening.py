@@ -69,11 +69,12 @@ def open_for_run(data: DataOptions | Data, config: RunConfig) -> Data:
         raise InputError("this run has no data set of its own; name one with --dataset")
     else:
         flags, reading = SOURCES.part(data.dataset).kind.flags, config.pipeline.reading
-        settled = ("array_name", "capture_format", "time_unit")
+        settled = ("array_name", "capture_format", "time_unit", "columns")
         kept = {name: getattr(reading, name) for name in settled if name in flags}
         kept["data_dir"] = config.data.data_dir
         data = DataOptions(**kept | data.given())
     source, _ = choose_source(data, config.dataset if is_own else None)
+    source.accept_0_2 = preprocessing.reads_as_0_2
     shapes = config.model.shapes
     if shapes.full_length and shapes.step == source.stored_step(preprocessing):
         preprocessing = dataclasses.replace(preprocessing, step=shapes.step)  # It reads these too.

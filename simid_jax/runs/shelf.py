@@ -29,10 +29,14 @@ class Shelf:
         self._opened: dict[Hashable, Any] = {}
         self._loaded: dict[str, tuple[Hashable, Recordings]] = {}
 
-    def source(self, options: DataOptions, changes: Mapping[str, Any]) -> tuple[Source, Part]:
+    def source(
+        self, options: DataOptions, changes: Mapping[str, Any], accept_0_2: bool = False
+    ) -> tuple[Source, Part]:
         """As `choose_source`."""
         source, part = choose_source(options, changes)
-        return self._once((source.options, json.dumps(part.to_json())), lambda: source), part
+        source.accept_0_2 = accept_0_2
+        key = source.options, json.dumps(part.to_json()), accept_0_2
+        return self._once(key, lambda: source), part
 
     def usual_preprocessing(self, source: Source, keep_phase: bool) -> Preprocessing:
         """As `source.default_preprocessing`."""

@@ -5,6 +5,7 @@ from typing import Any
 
 ADDED: dict[str, dict[str, Any]] = {
     "preprocessing": {"whole_packets": False, "reads_as_0_2": True},
+    "reading": {"columns": None},
 }
 """The settings that format 3 added, with the values under which older runs work as they did.
 

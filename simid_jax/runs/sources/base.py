@@ -45,6 +45,8 @@ class Source:
     """Packets a second in captures without timestamps, unless `--sample_rate` is given."""
     control: Preprocessing | None = None
     """For the static control, where that is not to see what the model sees."""
+    accept_0_2: bool = False
+    """Set for a run of release 0.2 or earlier, which needs the files that only it accepted."""
 
     def __init__(self, options: DataOptions) -> None:
         self.options = options

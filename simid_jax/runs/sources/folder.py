@@ -29,9 +29,12 @@ class Folder(Prepared):
     builder_name = "Folder"
     builder_flags = (
         *("source", "pattern", "manifest"),
-        *("time_axis", "capture_format", "array_name", "time_unit"),
+        *("time_axis", "capture_format", "array_name", "time_unit", "columns"),
     )
     flags = (*builder_flags, "sample_rate", *SPLIT_FLAGS)
+
+    def builder_arguments(self) -> dict[str, Any]:
+        return super().builder_arguments() | {"accept_0_2": self.accept_0_2}
 
     def name(self) -> str:
         return self.builder.root.name
@@ -48,10 +51,16 @@ class Folder(Prepared):
         if not (self.builder.has_current_readers() or pipeline.preprocessing.reads_as_0_2):
             for capture in filter(may_be_misread, self.captures(np.unique(table.row))):
                 raise InputError(
-                    f"an earlier release prepared {capture.name}, perhaps with scrambled antennas "
-                    f"or a label among its channels; put the files back in {self.builder.root}, or "
-                    "accept that reading with --set=preprocessing.reads_as_0_2=true"
+                    f"an earlier release prepared {capture.name}, perhaps with scrambled antennas, "
+                    "or with noise or a label among its channels; put the files back in "
+                    f"{self.builder.root}, or accept that reading with "
+                    "--set=preprocessing.reads_as_0_2=true"
                 )
+            _log.warning(
+                "An earlier release prepared this data, and its readers let some damaged rows and "
+                "columns of phases pass. Put the files back in %s to have them read again.",
+                self.builder.root,
+            )
         return super().windows(pipeline, table)
 
     def extents(self, table: Table) -> list[Extent]:

@@ -22,12 +22,16 @@ class Prepared(Source):
         """The builder of `--builder_config`, prepared."""
         return self.prepare(self.options.builder_config)
 
+    def builder_arguments(self) -> dict[str, Any]:
+        """The flags that were given, as far as its builder takes them."""
+        given = self.options.given()
+        return {flag: given[flag] for flag in self.builder_flags if flag in given}
+
     def prepare(self, config: str | None) -> Any:
         """Prepares one config if need be."""
         import tfds_builders  # Runs on arrays must work without TFDS.
 
-        kind, given = getattr(tfds_builders, self.builder_name), self.options.given()
-        arguments = {flag: given[flag] for flag in self.builder_flags if flag in given}
+        kind, arguments = getattr(tfds_builders, self.builder_name), self.builder_arguments()
         if config:
             names = [known.name for known in kind.BUILDER_CONFIGS]
             arguments["config"] = one_of("--builder_config", config, names)

@@ -58,8 +58,8 @@ class Survey:
             extents = [extent.misread or extent for extent in extents]
         if preprocessing.reads_as_0_2 and any(extent.misread for extent in self.extents):
             _log.warning(
-                "This run reads these files as release 0.2 did, with scrambled antennas or with "
-                "columns such as a label among its channels. Train a new run before trusting a score."
+                "This run reads these files as release 0.2 did, which differs from the right reading "
+                "that `simid inspect` shows. Train a new run before trusting a score."
             )
         samples = self._lengths(extents, preprocessing.sample_rate)
         if not (fits := self._fitting(extents, preprocessing)).any():
