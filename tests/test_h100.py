@@ -80,8 +80,9 @@ def test_every_scorer_under_a_plain_jit(name):
 
 def test_a_step_that_is_divided_between_two_gpus():
     table, zero = Table.of(np.arange(6).repeat(8)), np.int32(0)
-    options = TrainOptions(recipe="paper", precision="bfloat16", set={"encoder.widths": "32,32"})
-    config, recipe = fit_to_data(plan_training(options), table, (40, 60), full_length=313, step=8)
+    options = TrainOptions(recipe="paper", precision="bfloat16")
+    plan = plan_training(options, {"encoder": {"widths": "32,32"}})
+    config, recipe = fit_to_data(plan, table, (40, 60), full_length=313, step=8)
     model, mesh = build(config, recipe), h100.mesh(devices.AXIS, 2)
     step = Step(model, recipe, table, mesh, "gpu")
     data = jax.eval_shape(step.condensed, jax.ShapeDtypeStruct((len(table), 40, 60), np.float32))

@@ -6,12 +6,13 @@ import re
 import jax
 import numpy as np
 import pytest
+from accelerator import pretend
 from flax import nnx
 
 from simid_jax import devices
 from simid_jax.catalogue import METHODS, build
 from simid_jax.data import EpisodePool, Table
-from simid_jax.evaluation import fine_tuning, predictors
+from simid_jax.evaluation import fine_tuning, predictors, ranking, retrieval
 from simid_jax.evaluation.answering import Shared, count_predictions
 from simid_jax.evaluation.embedding import embed_batch, for_evaluation
 from simid_jax.methods.classifier import Head
@@ -111,8 +112,10 @@ def products(program, *arguments, platform):
 
 @pytest.mark.parametrize(("platform", "name"), [("tpu", "tpu"), ("cuda", "gpu")])
 def test_float32_products_are_not_rounded(platform, name):
-    options = TrainOptions(precision="float32", scorer="sim", set={"encoder.widths": 16})
-    config, recipe = fit_to_data(plan_training(options), TABLE, (32, 12))
+    options = TrainOptions(precision="float32", scorer="sim")
+    config, recipe = fit_to_data(
+        plan_training(options, {"encoder": {"widths": "16"}}), TABLE, (32, 12)
+    )
     model, data = build(config, recipe), np.ones((len(TABLE), 32, 12), np.float32)
     step = Step(model, recipe, TABLE, devices.mesh(), name)
     arguments = *step_arguments(step, model, recipe, data), NUMBER
@@ -124,3 +127,17 @@ def test_float32_products_are_not_rounded(platform, name):
     )
     score = predictors.in_training_mode(model, data, pool).score
     assert all(products(count, Shared((score,), pool, NUMBER), NUMBER, NUMBER, platform=platform))
+
+
+def test_a_tpu_is_given_no_float64_to_rank(monkeypatch):
+    random = np.random.default_rng(0)
+    table = Table.of(np.arange(20) // 4, role=np.resize(["probe", "gallery"], 20))
+    embeddings = (1000 + random.standard_normal((20, 8))).astype(np.float32)
+    expected = retrieval.rank_figures(embeddings, table)
+    pretend(monkeypatch, "tpu")
+    meshes, program = [], ranking.rank_block
+    monkeypatch.setattr(
+        ranking, "rank_block", lambda *a, **k: meshes.append(k["mesh"]) or program(*a, **k)
+    )
+    assert retrieval.rank_figures(embeddings, table) == expected
+    assert [mesh.devices.tolist() for mesh in meshes] == [jax.local_devices(backend="cpu")[:1]]

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from simid_jax.models.bounds import bounded
 from simid_jax.models.encoders.base import Encoder, check_fitted, unfitted
+from simid_jax.models.layers.arrays import joined_features
 from simid_jax.models.layers.basic import Dense, global_mean, unit_length
 from simid_jax.models.layers.covariance import DirectionCovariance
 from simid_jax.models.layers.statistics import (
@@ -61,13 +62,14 @@ def packet_features(
     """
     real, imaginary = jnp.split(x, 2, axis=-1)
     amplitude = jnp.sqrt(real**2 + imaginary**2 + 1e-12)
-    parts = [split_gain(amplitude, config.gain_floor)]
-    length = jnp.exp(parts[0][..., -1:]) if config.weighted_turns else amplitude
+    relative, log_gain = split_gain(amplitude, config.gain_floor)
+    parts = [relative, log_gain]
+    length = jnp.exp(log_gain) if config.weighted_turns else amplitude
     cosine, sine = real / length, imaginary / length
     for lag in config.phase_lags:
         parts.append(cosine[..., lag:] * cosine[..., :-lag] + sine[..., lag:] * sine[..., :-lag])
         parts.append(sine[..., lag:] * cosine[..., :-lag] - cosine[..., lag:] * sine[..., :-lag])
-    return jnp.concatenate(parts, axis=-1)
+    return joined_features(parts)
 
 
 class PacketMLP(Encoder):

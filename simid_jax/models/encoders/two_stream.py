@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from simid_jax.models.bounds import TINY, bounded
 from simid_jax.models.encoders.base import Encoder, check_fitted, unfitted
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
+from simid_jax.models.layers.arrays import joined_features
 from simid_jax.models.layers.basic import Dense, unit_length
 from simid_jax.models.layers.covariance import DirectionCovariance, LogCovariance
 from simid_jax.models.layers.pooling import average_pool
@@ -199,9 +200,9 @@ class TwoStream(Encoder):
 
     def _fitted_statistics(self, x: Array, cells: Array, used: Array) -> list[Array]:
         self.plain.fit(x, cells, used)
-        self.static.fit(self._split_gain(x), cells, used)
+        self.static.fit(self._mean_packet(x), cells, used)
         if self.config.unit_length:
-            self.static_unit.fit(self.static(self._split_gain(x)), cells, used)
+            self.static_unit.fit(self.static(self._mean_packet(x)), cells, used)
         varying = self._varying(x, self.config.covariance_static_share, self._usual())
         return [
             *self._means(x),
@@ -209,7 +210,7 @@ class TwoStream(Encoder):
         ]
 
     def _means(self, x: Array) -> tuple[Array, Array]:
-        static = self.static(self._split_gain(x))
+        static = self.static(self._mean_packet(x))
         return self.plain(x), self.static_unit(static) if self.config.unit_length else static
 
     def _of_movement(self) -> list[Any]:
@@ -248,16 +249,18 @@ class TwoStream(Encoder):
         kept = [array for part in parts if part in config.parts for array in parts[part]]
         return jnp.concatenate(kept, axis=-1)
 
-    def _split_gain(self, x: Array) -> Array:
-        return split_gain(x, self.config.gain_floor)
+    def _mean_packet(self, x: Array) -> Float[Array, "batch 1 channels+1"]:
+        """The mean relative amplitudes, then the mean log gain."""
+        parts = split_gain(x, self.config.gain_floor)
+        return joined_features([part.mean(1, keepdims=True) for part in parts])
 
     def _usual(self) -> Array:
         return self.static.centre[...][:-1]
 
     def _varying(self, x: Array, static_share: float, usual: Array | float) -> Array:
         """The moving part, and a share of how the static part differs from the usual one."""
-        split = self._split_gain(x)
-        relative, static = split[..., :-1], split.mean(1)[:, None, :-1]
+        relative, _ = split_gain(x, self.config.gain_floor)
+        static = relative.mean(1, keepdims=True)
         return relative - static + static_share * (static - usual)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
@@ -42,6 +42,11 @@ def replicated(x: Array, beside: Array) -> Array:
     if not mesh.explicit_axes:
         return x
     return jax.sharding.reshard(x, jax.NamedSharding(mesh, jax.P()))
+
+
+def joined_features(parts: Sequence[Array]) -> Array:
+    """Along the last axis, in a kernel of its own. Fused with a mean, it breaks XLA's GPU compiler."""
+    return lax.optimization_barrier(jnp.concatenate(lax.optimization_barrier(list(parts)), axis=-1))
 
 
 def space_axes(x: Array) -> tuple[int, ...]:

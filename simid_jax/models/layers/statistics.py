@@ -28,14 +28,14 @@ def exact_dot(a: Array, b: Array) -> Array:
 
 def split_gain(
     amplitude: Float[Array, "... channels"], floor: float
-) -> Float[Array, "... channels+1"]:
-    """Each packet over its mean amplitude, then that mean's log. Receivers vary gain by packet.
+) -> tuple[Float[Array, "... channels"], Float[Array, "... 1"]]:
+    """Each packet over its mean amplitude, and that mean's log. Receivers vary gain by packet.
 
     No gain counts as less than `floor` times the mean gain, so a packet of zeros stays bounded.
     """
     gain = jnp.abs(amplitude).mean(-1, keepdims=True)
     gain = jnp.maximum(gain, floor * gain.mean(-2, keepdims=True) + _TINY)
-    return jnp.concatenate([amplitude / gain, jnp.log(gain)], axis=-1)
+    return amplitude / gain, jnp.log(gain)
 
 
 def within_cells(x: Float[Array, "batch features"], cells: Cells, used: Used) -> Array:
