@@ -19,6 +19,7 @@ NAMESPACES: dict[str, tuple[str, ...] | None] = {
     "simid_jax.identification.separation": ("Separation", "PersonCheck"),
     "simid_jax.deploy.export": None,
     "simid_jax.runs": None,
+    "simid_jax.report.advice": ("described",),
     "simid_jax.options": (
         *("DataOptions", "CaptureOptions", "TrainOptions"),
         *("EvaluationOptions", "RuntimeOptions"),

@@ -30,7 +30,7 @@ SIZES = {
     "`paper`, for each of 8 stacked runs": (28.4, 1913),
     "The same, as matrix products": (31.9, 2947),
     "The default model's step": (124, 105),
-    "The default model's embedding of 128 windows": (75, 313),
+    "The default model's embedding of 128 windows": (76, 313),
 }
 
 

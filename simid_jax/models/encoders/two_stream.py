@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from simid_jax.models.bounds import TINY, bounded
 from simid_jax.models.encoders.base import Encoder, check_fitted, unfitted
 from simid_jax.models.encoders.resnet import ResNet, ResNetConfig
-from simid_jax.models.layers.arrays import joined_features
+from simid_jax.models.layers.arrays import pad_axis
 from simid_jax.models.layers.basic import Dense, unit_length
 from simid_jax.models.layers.covariance import DirectionCovariance, LogCovariance
 from simid_jax.models.layers.pooling import average_pool
@@ -251,8 +251,11 @@ class TwoStream(Encoder):
 
     def _mean_packet(self, x: Array) -> Float[Array, "batch 1 channels+1"]:
         """The mean relative amplitudes, then the mean log gain."""
-        parts = split_gain(x, self.config.gain_floor)
-        return joined_features([part.mean(1, keepdims=True) for part in parts])
+        relative, log_gain = (
+            part.mean(1, keepdims=True) for part in split_gain(x, self.config.gain_floor)
+        )
+        # A concatenation here breaks XLA's GPU compiler, unless it gets kernels of its own.
+        return pad_axis(relative, -1, 0, 1) + pad_axis(log_gain, -1, x.shape[-1], 0)
 
     def _usual(self) -> Array:
         return self.static.centre[...][:-1]
