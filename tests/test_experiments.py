@@ -1,10 +1,13 @@
 """Runs the experiment scripts at a tiny budget."""
 
 import csv
+import os
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -51,3 +54,29 @@ def test_the_wi_per81_scripts(shared, script, tmp_path):
         "reid_wiper81.py", source, "--workdir=w", "--models=packet_mlp", "--steps=2", "--shots=1"
     )
     assert "| packet_mlp | ours, fast, 2 steps | 100.0 |" in (tmp_path / "w/table2.md").read_text()
+
+
+def test_the_check_of_an_accelerator_needs_no_library_that_reads_files():
+    absent = (
+        "tensorflow_datasets array_record csiread dpkt h5py pyarrow python_calamine webencodings"
+    )
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent.split()}));"
+        "import benchmark; from benchmarks import agreement, estimates, testing, training, wi_per81"
+    )
+    pytest.importorskip("torch")
+    places = os.pathsep.join([str(ROOT / "experiments"), *sys.path])
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": places}, check=True
+    )
+
+
+def test_that_check_fails_on_a_wrong_figure(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    from benchmarks.agreement import checks
+
+    gradient = np.arange(9.0)
+    ours = {"Step: gradient": 1.01 * gradient, "Step, stacked: gradient": gradient[::-1]}
+    ours["Step: loss"] = np.array(np.nan)
+    found = checks(ours, {"Step: gradient": gradient, "Step: loss": np.array(3.0)})
+    assert [check.passes for check in found] == [True, False, False]

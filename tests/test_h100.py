@@ -14,8 +14,9 @@ from accelerator import estimates, h100, needs_compiler
 from small_models import ENCODERS, FEATURES, encoder_and_batch, random, scorer
 
 from simid_jax import devices
-from simid_jax.catalogue import SCORERS, build
+from simid_jax.catalogue import SCORERS, build, model_config
 from simid_jax.data import Table
+from simid_jax.methods import Shapes
 from simid_jax.models import Decimated, Snapshot
 from simid_jax.options import TrainOptions
 from simid_jax.training import fit_to_data, plan_training
@@ -58,6 +59,14 @@ def test_every_encoder_under_a_plain_jit(case):
     encoder, x = encoder_and_batch(case, whole="densenet" not in case, batch=6)
     encoder.eval()
     assert h100.launches(h100.compiled(Snapshot.__call__, Snapshot.of(encoder), x))
+
+
+@pytest.mark.parametrize(
+    ("method", "encoder"), [("relation", "resnet10"), ("siamese_heatmap", "baseline")]
+)
+def test_a_method_that_adds_to_its_encoder_under_a_plain_jit(method, encoder):
+    (model := build(model_config(method, encoder, shapes=Shapes(52, 100, people=3)))).eval()
+    assert h100.launches(h100.compiled(Snapshot.__call__, Snapshot.of(model), random(6, 100, 52)))
 
 
 def test_the_gradient_of_a_resnet_on_decimated_samples_under_a_plain_jit():

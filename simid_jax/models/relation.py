@@ -16,6 +16,7 @@ from simid_jax.models.layers.basic import Conv, ConvNorm, Dense, dropout, subkey
 from simid_jax.models.layers.initialisers import constant, kaiming_fan_out, normal
 from simid_jax.models.layers.normalisation import BatchNorm
 from simid_jax.models.layers.pooling import max_pool
+from simid_jax.models.layers.statistics import exact_dot
 from simid_jax.models.scorers import Present, Scorer
 
 _POSITIONS = 8  # The scorer pools by 4 and then by 2, down to one position.
@@ -55,7 +56,7 @@ class RelationEncoder(Encoder):
 
     def __call__(self, x: Array, key: PRNGKeyArray | None = None) -> Float[Array, "batch features"]:
         y = self.narrow(self.trunk.feature_map(x)).astype(jnp.float32)
-        return jnp.einsum("pt,btc->bpc", _pooling_matrix(y.shape[1]), y).reshape(-1, self.features)
+        return exact_dot(y.mT, _pooling_matrix(y.shape[1]).T).mT.reshape(-1, self.features)
 
 
 class RelationScorer(Scorer):

@@ -18,7 +18,7 @@ _TINY = 1e-12
 _POWER_ITERATIONS, _SPARE_DIRECTIONS = 3, 32
 
 
-def exact_dot(a: Array, b: Array) -> Array:
+def exact_dot(a: Array, b: Array | np.ndarray) -> Array:
     """A product in full float32 on any device."""
     # XLA's GPU compiler would fuse slices and transposes into the product, and fail for some sizes.
     rows = a.reshape(-1, a.shape[-1]) if b.ndim == 2 else a
