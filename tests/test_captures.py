@@ -107,6 +107,11 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         (files.saved(np.save, CSI), {"capture_format": "nexmon", "time_axis": 0}, "capture_format"),
         (files.saved(np.save, CSI), {"array_name": "a", "time_axis": 0}, "array_name"),
         (files.saved(np.save, CSI), {"time_unit": "ms", "time_axis": 0}, "time_unit"),
+        (
+            files.saved(np.save, CSI.real / 7),
+            {"capture_format": "esp32", "time_axis": 0},
+            "capture_format",
+        ),
         (as_text(CSI.tolist()), {"time_axis": 0}, "time_axis"),
         (intel_log(binary.INTEL), {"columns": "1..9"}, "columns"),
     ],

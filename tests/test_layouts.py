@@ -27,7 +27,7 @@ from made_up_captures import (
 from simid_jax import InputError
 from simid_jax.captures import read_capture
 from simid_jax.captures.capture import MOST_BYTES
-from simid_jax.captures.former import as_misread
+from simid_jax.captures.former import as_misread, may_be_misread
 from simid_jax.options import CaptureOptions
 from simid_jax.signal.windows import packet_rate
 
@@ -292,6 +292,8 @@ def test_nexmon_keeps_the_band_that_the_frames_fill(size, band):
     assert [one.subcarrier for one in capture.channels] == band.tolist()
     np.testing.assert_array_equal(capture.csi, channel(band, 900))
     assert as_misread(capture).csi.shape[1] == {128: 113, 256: 241}[size]
+    assert not may_be_misread(capture)
+    assert may_be_misread(as_misread(capture)) == (band is not VHT80)
 
 
 def test_a_faded_band_is_still_signal():

@@ -16,7 +16,7 @@ from benchmarks.sheet import Sheet
 from simid_jax.captures import read_capture
 from simid_jax.options import CaptureOptions
 
-_BYTES, _DISTINCT = 10**8, 200
+_BYTES, _DISTINCT, _DISTINCT_LINES = 10**8, 200, 10_000
 
 
 def _repeated(record: Callable[[np.ndarray, int], bytes], *shape: int) -> bytes:
@@ -54,7 +54,8 @@ def _trace() -> bytes:
 
 def _text(line: Callable[[np.ndarray, int], str], header: str = "") -> bytes:
     """`line` writes an ESP32's 128 integers, of one or two digits, and the packet's microseconds."""
-    csi = 20 * np.exp(1j * (np.arange(_DISTINCT)[:, None] + np.arange(64) / 9))
+    sizes = np.random.default_rng(0).uniform(5, 40, (_DISTINCT_LINES, 1))
+    csi = sizes * np.exp(1j * (np.arange(_DISTINCT_LINES)[:, None] + np.arange(64) / 9))
     csi[:, np.r_[:6, 32, 59:64]] = 0
     some = "".join(
         f"{line(row, 10**7 + 10**4 * at)}\n" for at, row in enumerate(files.parts_of(csi))

@@ -17,6 +17,7 @@ from simid_jax.errors import InputError, listing, one_of
 _PLAIN_CLOCKS = ("timestamps", "timestamp", "time")
 _CLOCK = re.compile(r"(.*/)?(timestamps?|time)(_(s|ms|us|ns|low))?", re.IGNORECASE)
 
+_CSI = re.compile(r"(.*/)?(raw_)?csi_?(data|raw|amp|amplitudes?|matrix)?", re.IGNORECASE)
 _MOST_ANTENNAS, _MOST_IN_A_GRID = 16, 1024
 
 _log = logging.getLogger(__name__)
@@ -36,11 +37,11 @@ def is_clock(name: str) -> bool:
 
 
 def chosen(names: Iterable[str], wanted: str | None, load: Callable[[str], np.ndarray]) -> Stored:
-    """The array that is wanted, called `csi` or alone, and the clock beside it."""
+    """The array that is wanted, called `csi` or the like, or alone, and the clock beside it."""
     names = list(names)
     others = [name for name in names if not is_clock(name)]
     called_csi = [name for name in others if name.rpartition("/")[2].casefold() == "csi"]
-    called_csi = called_csi or [name for name in others if "csi" in name.casefold()]
+    called_csi = called_csi or [name for name in others if _CSI.fullmatch(name)]
     if not others:
         raise InputError("it holds no array of numbers")
     if not wanted and len(called_csi or others) > 1:
@@ -53,8 +54,12 @@ def chosen(names: Iterable[str], wanted: str | None, load: Callable[[str], np.nd
     return Stored(load(name), load(clocks[0]), clocks[0]) if clocks else Stored(load(name))
 
 
-def capture_of(stored: Stored, request: Request) -> Capture:
+def capture_of(stored: Stored | Capture, request: Request) -> Capture:
     """Every axis but time is flattened into channels, the last fastest."""
+    if isinstance(stored, Capture):
+        for flag in sorted(request.options.given().keys() & {"columns", "time_axis", "time_unit"}):
+            request.warn(f"--{flag} is not used, since it holds the Intel tool's packets")
+        return stored
     (array, clock, clock_name), time_axis = stored, request.options.time_axis
     if not array.size or not array.ndim:
         raise InputError("its array is empty")
@@ -81,7 +86,10 @@ def capture_of(stored: Stored, request: Request) -> Capture:
     csi = csi.astype(np.result_type(csi, np.float32), copy=False)
     capture = keeping(Capture(csi, "array", ticks), real)
     found = rows.Rows.of(capture.csi, capture.timestamps, clock_name, capture.skipped)
-    if _meaning(request) in ("esp32", "decibels"):
+    meaning = _meaning(request)
+    if meaning == "esp32" and (np.nan_to_num(csi.real) % 1).any():
+        request.warn("--capture_format is not used, since its array does not hold integers")
+    elif meaning in ("esp32", "decibels"):
         return rows.capture_of(found, request)
     seconds = rows.seconds_of(found, request)
     if capture.timestamps is None:

@@ -60,11 +60,12 @@ def kind_of(cell: str) -> _Kind:
 
 def column_of(name: str, cells: pa.ChunkedArray) -> Column:
     """Text is of the kind that most of its cells are. Words among values are mostly damage."""
-    name, cells = name.strip().casefold(), cells.combine_chunks()
-    if not len(filled := cells.drop_null()):
+    name = name.strip().casefold()
+    if cells.null_count == len(cells):
         return Column(name, "words", "", np.zeros(len(cells)))
     if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
-        return Column(name, "numbers", str(filled[0]), _compact(_floats(cells)))
+        return Column(name, "numbers", str(cells[0]), _compact(cells.to_numpy()))
+    filled = (cells := cells.combine_chunks()).drop_null()
     if pa.types.is_timestamp(cells.type):
         seconds = _floats(cells.cast(pa.timestamp("ns")).cast(pa.int64())) / 1e9
         return Column(name, "times", str(filled[0]), seconds)
@@ -81,8 +82,9 @@ def column_of(name: str, cells: pa.ChunkedArray) -> Column:
 def _of_text(column: Column, cells: pa.Array) -> Column:
     match column.kind:
         case "numbers":
-            plain = pc.replace_substring(pc.utf8_trim(cells, _WRAPPING), ",", ".")
-            return column._replace(values=_numbers(plain))
+            coded = cells.fill_null("nan").dictionary_encode()  # CSI repeats few values.
+            plain = pc.replace_substring(pc.utf8_trim(coded.dictionary, _WRAPPING), ",", ".")
+            return column._replace(values=_numbers(plain)[coded.indices.to_numpy()])
         case "times":
             return column._replace(values=_seconds(cells))
         case "addresses":
@@ -107,7 +109,7 @@ def _compact(values: np.ndarray) -> np.ndarray:
     """In single precision if that loses nothing, which halves the time that integers take."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)
-    return single if (single == values).all() else values
+    return single if (single == values).all() else values.astype(float, copy=False)
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:
@@ -123,7 +125,7 @@ def _numbers(cells: pa.Array) -> np.ndarray:
             _floats(some[:1])  # To fail at every cell takes long.
             parts.append(_compact(_floats(some)))
         except pa.ArrowInvalid:
-            values = _complex(some.fill_null("nan"))
+            values = _complex(some)
             parts.append(values if values.imag.any() else values.real)
     return np.concatenate(parts)
 
@@ -186,7 +188,5 @@ def _decoded(cell: str) -> bytes:
 
 
 def _of_bytes(name: str, rows: Sequence[bytes]) -> Column:
-    values = np.frombuffer(b"".join(rows), np.int8).astype(np.float32)
-    return Column(
-        name, "bytes", values[:8].astype("i1").tobytes().hex(), values, np.array([*map(len, rows)])
-    )
+    values = np.frombuffer(b"".join(rows), np.int8)
+    return Column(name, "bytes", values[:8].tobytes().hex(), values, np.array([*map(len, rows)]))

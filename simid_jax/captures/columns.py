@@ -72,9 +72,9 @@ def _paired(family: list[Column]) -> list[Column]:
     imaginary = [column for part, column in parts if part and not part[1]]
     if not len(real) == len(imaginary) == len(family) / 2:
         return family
-    return [
-        a._replace(values=a.values + 1j * b.values) for a, b in zip(real, imaginary, strict=True)
-    ]
+    with np.errstate(invalid="ignore"):  # An infinite part makes NaN, and so a damaged row.
+        pairs = zip(real, imaginary, strict=True)
+        return [a._replace(values=a.values + 1j * b.values) for a, b in pairs]
 
 
 def _of_one_kind(table: Table, csi: list[Column]) -> list[Column]:

@@ -183,7 +183,7 @@ def _choices(present: np.ndarray, orders: list[_Order]) -> np.ndarray | None:
     live = present[:, _FIRST_WORD:].any(1)
     usual = np.bincount(misfit[live].argmin(1), minlength=1).argmax()
     contradicts = live & (misfit.min(1) + _CLEAR_MARGIN < misfit[:, usual])
-    nulls = present[~contradicts][:, ~occupied[usual]]
+    nulls = present.compress(~occupied[usual], 1)[~contradicts]
     if nulls.size and nulls.mean() > 0.5:
         return None
     return np.where(contradicts, misfit.argmin(1), usual)
@@ -203,4 +203,4 @@ def _placed(
         channels += grid(field.name, [field.transmitter], [0], numbers)
         parts.append(part)
         start += len(field.subcarriers)
-    return channels, np.hstack(parts)
+    return channels, np.hstack(parts) if len(parts) > 1 else parts[0]

@@ -78,7 +78,7 @@ def format_of(content: bytes, request: Request) -> Format:
     if chosen.yields_to_arrays:
         for known in reversed((_UNMISTAKABLE if name else FORMATS).values()):
             if known.recognises and known.recognises(content):
-                if name and name not in ("table", *rows.MEANINGS):
+                if name and name not in rows.MEANINGS and known.read is not chosen.read:
                     request.warn("--capture_format is not used, since its content shows another")
                 chosen = known
                 break

@@ -27,7 +27,7 @@ def recognises(content: bytes) -> bool:
 def read(content: bytes, request: Request) -> Capture:
     """An array, with its axes as its writer numbers them, or the Intel tool's packets."""
     found = isolated("HDF5", _load, content, request.options.array_name)
-    return found if isinstance(found, Capture) else arrays.capture_of(found, request)
+    return arrays.capture_of(found, request)
 
 
 class _Loader:

@@ -21,7 +21,7 @@ def recognises(content: bytes) -> bool:
 def read(content: bytes, request: Request) -> Capture:
     """An array, or the Intel tool's packets."""
     found = isolated("MATLAB", _load, content, request.options.array_name)
-    return found if isinstance(found, Capture) else arrays.capture_of(found, request)
+    return arrays.capture_of(found, request)
 
 
 def _load(content: bytes, wanted: str | None) -> arrays.Stored | Capture:

@@ -88,10 +88,9 @@ def _meaning_of(rows: Rows, request: Request) -> str:
         return "decibels"
     if finite.mean() < 0.5:
         raise AmbiguousCapture("most rows hold -inf; if it is in dB, set --capture_format=decibels")
-    whole = (np.rint(values) == values).all(1)[finite]
-    if rows.is_esp32 and whole.mean() > 0.5:
+    if rows.is_esp32 and (np.rint(some := values[:100]) == some).all(1).mean() > 0.5:
         return "esp32"
-    if not whole.all():
+    if not (np.rint(values) == values).all(1)[finite].all():
         return "amplitudes"
     signed, width = bool((values.min(1)[finite] < 0).any()), int(np.bincount(rows.lengths).argmax())
     if signed != (width in esp32.ROW_LENGTHS):
@@ -120,6 +119,7 @@ def _as_written(rows: Rows, request: Request, name: str = "amplitudes") -> Captu
     own = layouts.groups(senders * (rows.values.shape[1] + 1) + rows.lengths)[0]
     values, seconds = rows.values[own, : rows.lengths[own[0]]], seconds_of(rows, request)
     times = None if seconds is None else seconds[own]
+    values = values.astype(np.result_type(values, np.float32), copy=False)
     capture = Capture(values, name, times, rows.skipped, len(rows.values) - len(own))
     return keeping(capture, has_signal(values))
 
