@@ -14,9 +14,9 @@ from simid_jax.catalogue import build
 from simid_jax.data import Table
 from simid_jax.options import TrainOptions
 from simid_jax.training import Trainer, fit_to_data, plan_training, stacking
+from simid_jax.training.draws import STEPS_IN_A_DRAW
 from simid_jax.training.stack import Stack, stack_size
 from simid_jax.training.stacking import quickest_stack, runs_that_fit
-from simid_jax.training.step import STEPS_IN_A_DRAW
 
 TABLE = Table.of(np.arange(4).repeat(4))
 SIGNALS = np.random.default_rng(0).standard_normal((16, 12, 8), np.float32)

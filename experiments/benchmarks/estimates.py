@@ -14,8 +14,9 @@ from simid_jax.evaluation.embedding import flattened, for_evaluation
 from simid_jax.models import Snapshot
 from simid_jax.models.layers.convolution import AS_PRODUCTS, GROUPED
 from simid_jax.report.tables import markdown
+from simid_jax.training.draws import STEPS_IN_A_DRAW
 from simid_jax.training.stack import stacked_steps
-from simid_jax.training.step import STEPS_IN_A_DRAW, Numbers, Step
+from simid_jax.training.step import Numbers, Step
 
 _ZERO = np.int32(0)
 

@@ -32,7 +32,7 @@ from simid_jax.models.layers.convolution import AS_PRODUCTS, GROUPED
 from simid_jax.options import TrainOptions
 from simid_jax.signal import kept_samples
 from simid_jax.training import Trainer
-from simid_jax.training.step import STEPS_IN_A_DRAW
+from simid_jax.training.draws import STEPS_IN_A_DRAW
 
 # Forward and backward through the convolutions. The stem needs no gradient for its input.
 _FULL_RATE_FLOPS = 227e9

@@ -72,23 +72,13 @@ def _train_alike(
 ) -> list[Method | InputError]:
     starter = Starter(tasks[0].config, recordings)
     models = [starter.model(task.recipe, task.parent, task.final) for task in tasks]
-    idle = [
-        not model.needs_training() and not _has_checkpoint(task)
-        for task, model in zip(tasks, models, strict=True)
-    ]
-    if any(idle) and tasks[0].final is None:
-        _log.info(
-            "The network is not trained, since the fitted encoder gives it no weight in the embedding."
-        )
-    rest = [at for at, is_idle in enumerate(idle) if not is_idle]
-    trained = (
-        _trained(
-            [tasks[at] for at in rest], [models[at] for at in rest], recordings, runtime, title
-        )
-        if rest
-        else []
-    )
-    outcomes = dict(enumerate(models)) | dict(zip(rest, trained, strict=True))
+    outcomes: dict[int, Method | InputError] = dict(enumerate(models))
+    needed = [at for at in outcomes if models[at].needs_training() or _has_checkpoint(tasks[at])]
+    if len(needed) < len(tasks) and tasks[0].final is None:
+        _log.info("The network is not trained, since it has no weight in the fitted embedding.")
+    if needed:
+        tasks, models = [tasks[at] for at in needed], [models[at] for at in needed]
+        outcomes |= zip(needed, _trained(tasks, models, recordings, runtime, title), strict=True)
     return list(outcomes.values())
 
 

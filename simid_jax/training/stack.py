@@ -11,7 +11,8 @@ from jaxtyping import Array, Float
 
 from simid_jax import devices
 from simid_jax.methods.recipe import Recipe
-from simid_jax.training.step import STEPS_IN_A_DRAW, Data, Draw, Draws, Numbers, State, Step
+from simid_jax.training.draws import STEPS_IN_A_DRAW, Draw, Draws
+from simid_jax.training.step import Data, Numbers, State, Step
 
 
 def stack_size(runs: int, most_on_a_device: int, device_count: int) -> int:

@@ -73,9 +73,9 @@ def quickest_stack(
         trials.append(in_turn := _timed(stack(step, 1), "in turn", model, runs))
         most = runs_that_fit(memory, bytes_of(data), _working_bytes(in_turn.stack))
         most = -devices.largest(-most)[0]
-        if (
-            most == 1 or in_turn.seconds <= in_turn.compile_seconds
-        ):  # No other way could repay its compiling.
+        # Another way could then not repay the time that it takes to compile.
+        is_brief = in_turn.seconds <= in_turn.compile_seconds
+        if most == 1 or is_brief:
             return in_turn.stack
     forms = {"as grouped convolutions": GROUPED, "as matrix products": AS_PRODUCTS}
     if not any(isinstance(layer, Conv) for _, layer in nnx.iter_modules(model)):
@@ -108,12 +108,6 @@ def _timed(stack: Stack, name: str, model: Method, runs: int, room: float = math
     stack.advance_each(_TIMED_STEPS)
     step_seconds = (time.perf_counter() - started) / _TIMED_STEPS
     stack.release()
-    step_seconds, compile_seconds = np.max(
-        devices.from_every_process((step_seconds, compile_seconds)), 0
-    )
-    return _Trial(
-        stack,
-        name,
-        step_seconds * stack.recipe.steps * math.ceil(runs / stack.size),
-        compile_seconds,
-    )
+    slowest = np.max(devices.from_every_process((step_seconds, compile_seconds)), axis=0)
+    steps = stack.recipe.steps * math.ceil(runs / stack.size)
+    return _Trial(stack, name, steps * slowest[0], slowest[1])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,19 +15,19 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from simid_jax import devices
 from simid_jax.data.table import Table
-from simid_jax.methods.base import Batch, Condensed, Method
+from simid_jax.methods.base import Condensed, Method
 from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.precision import configure
 from simid_jax.models.snapshot import Snapshot
 from simid_jax.sharing import Scattered
+from simid_jax.training.draws import Draw, draw
 from simid_jax.training.optimisers import optimiser, part_of
 from simid_jax.training.packing import Packing
 
 Data = Array | Scattered | Condensed
 """The training windows on the devices."""
 
-STEPS_IN_A_DRAW = 64
 _CONDENSED_AT_ONCE = 256
 # Beyond any index that a loss would fold into the step's key.
 _STOCK_STREAMS = 2**31 - 1
@@ -55,30 +55,8 @@ class Numbers(NamedTuple):
         return cls(np.int32(recipe.seed), *rates)
 
 
-class Draw(NamedTuple):
-    """All that is random in `STEPS_IN_A_DRAW` steps in a row. Each array has a row for each step."""
-
-    batch: Batch
-    key: PRNGKeyArray
-
-
-class Draws:
-    """Keeps the latest draw of some seeds, since a call may take fewer steps than that holds."""
-
-    def __init__(self, draw: Callable[[np.int32], Draw]) -> None:
-        self._draw = functools.lru_cache(maxsize=1)(draw)
-
-    def over(self, start: int, stop: int, most: int) -> Iterator[tuple[Draw, np.int32, np.int32]]:
-        """Each draw that those steps need, with a start and a stop in it up to `most` apart."""
-        while start < stop:
-            first = start - start % STEPS_IN_A_DRAW
-            end = min(stop, start + most, first + STEPS_IN_A_DRAW)
-            yield self._draw(np.int32(first)), np.int32(start - first), np.int32(end - first)
-            start = end
-
-
 class Step:
-    """Step n's batch and dropout depend only on the seed and n, so a resumed run sees the same ones.
+    """A model's training programs. A resumed run sees the same batches and dropout.
 
     A batch is divided among the devices of `mesh`, if there is one. Programs take the state `packed`.
     They take several runs at once if the state, the draw and the numbers have a leading axis for those.
@@ -151,15 +129,8 @@ class Step:
         return Condensed(program(signals))
 
     def draw(self, seed: Array, first: Array) -> Draw:
-        """For the steps from `first`. Drawn one by one, a batch would cost dozens of kernels."""
-
-        def of_step(step: Array) -> Draw:
-            batch_key, key = (
-                jax.random.fold_in(jax.random.key(seed), 2 * step + n) for n in (0, 1)
-            )
-            return Draw(self._sampler(batch_key), key)
-
-        return jax.vmap(of_step)(first + jnp.arange(STEPS_IN_A_DRAW))
+        """The batches and keys of the steps from `first`."""
+        return draw(self._sampler, seed, first)
 
     def update(
         self, state: State, signals: Any, draw: Draw, numbers: Numbers, index: Array

@@ -16,7 +16,8 @@ from simid_jax.methods.recipe import Recipe
 from simid_jax.models.encoders.base import Encoder
 from simid_jax.models.snapshot import Snapshot
 from simid_jax.sharing import SharedWindows, shard_rows
-from simid_jax.training.step import STEPS_IN_A_DRAW, Draws, Numbers, State, Step
+from simid_jax.training.draws import STEPS_IN_A_DRAW, Draws
+from simid_jax.training.step import Numbers, State, Step
 
 _SHARE_OF_MEMORY_FOR_DATA = 0.5
 _MOST_FITTED_VALUES = 2**26

@@ -109,9 +109,8 @@ class Decimated:
         from_early = seen[:, :first].reshape(len(centres), -1) * early[:, None]
         from_late = seen[:, last:].reshape(len(centres), -1) * late[:, None]
         ends = jnp.concatenate([samples[:, :first], samples[:, last:]], axis=1)
-        shares = jnp.einsum("bsi,kio->bsko", ends, kernel).reshape(
-            ends.shape[0], -1, kernel.shape[-1]
-        )
+        shares = jnp.einsum("bsi,kio->bsko", ends, kernel)
+        shares = shares.reshape(ends.shape[0], -1, kernel.shape[-1])
 
         at_start, at_end = jnp.split(shares, [first * taps], axis=1)
         values = jnp.concatenate([at_start, at_knots[:, knots[0] : knots[-1] + 1], at_end], axis=1)
