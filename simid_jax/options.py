@@ -204,7 +204,8 @@ class RuntimeOptions(MemoryOptions):
     checkpoint_seconds: float = option("Time between checkpoints.", 60.0, least=0)
     profile: bool = option("Write a JAX trace of a few steps to the run's log folder.", False)
     stack: int | None = option(
-        "Runs of a sweep that each device trains at once. Default: what fits; 1 on a CPU.", least=1
+        "Runs of a sweep that each device trains at once. Default: the quickest; 1 on a CPU.",
+        least=1,
     )
 
 
