@@ -2,8 +2,8 @@
 
 python experiments/no_person.py --workdir=runs/no_person --seeds=0,1,2
 
-All data is simulated, and each seed draws it afresh. The first seed also runs a sweep. It fails if
-a mean over the seeds is far above chance, or if people are lost where there are some.
+All data is simulated, and each seed draws it afresh. Some cases also run a sweep, on the first
+seed. It fails if a mean over the seeds is far above chance, or if people are lost where there are some.
 """
 
 import collections
@@ -30,7 +30,11 @@ CASES = [
     *("drift:none", "stance:none", "shuffled:rate"),
     *(f"people:{fault}" for fault in ("none", "rate", "loss", "length", "antennas")),
 ]
-COLUMNS = ("Same session", "Across sessions", "All support", "Gallery", "Ranking")
+SWEPT = (
+    *(f"noise:{fault}" for fault in ("none", "rate", "loss", "length", "overlap")),
+    *("drift:none", "shuffled:rate"),
+)
+COLUMNS = ("Same session", "Across sessions", "All support", "Gallery")
 CHANCE, MARGIN = 1 / PEOPLE, 0.12
 DATA, TEST = DataOptions(dataset=UnequalCaptures), EvaluationOptions(shots=(1,))
 
@@ -81,11 +85,12 @@ def faults_of(content: str, scores: dict[str, list[float]]) -> list[str]:
 
 def main(arguments: list[str]) -> None:
     script = Script(__doc__, arguments, Cases, without=("set", *vars(DataOptions())))
-    rows: list[Sequence[object]] = [("Content", "What differs", *COLUMNS, "Compare")]
+    rows: list[Sequence[object]] = [("Content", "What differs", *COLUMNS, "Ranking", "Compare")]
     failures = []
     for case in script.flags(Cases).cases or CASES:
         content, _, fault = case.partition(":")
         scores: dict[str, list[float]] = collections.defaultdict(list)
+        of_sweep = "", ""
         for seed in script.seeds:
             settings = {"content": content, "fault": fault, "seed": seed}
             if content == "stance":  # Its takes are all alike, so it needs more sessions.
@@ -95,11 +100,12 @@ def main(arguments: list[str]) -> None:
             folder = script.directory / f"{content}_{fault}"
             for name, score in trained(folder / f"seed{seed}", options, settings).items():
                 scores[name].append(score)
-            if seed == script.seeds[0]:
+            if seed == script.seeds[0] and case in SWEPT:
                 best, differs = swept(folder / "sweep", options)
                 scores["Ranking"].append(best)
+                of_sweep = percent(best), "a difference" if differs else "no difference"
         cells = [mean_and_spread(scores[name]) for name in COLUMNS]
-        rows.append((content, fault, *cells, "a difference" if differs else "no difference"))
+        rows.append((content, fault, *cells, *of_sweep))
         print(*rows[-1], sep=" | ", flush=True)
         failures += [f"{case} ({what})" for what in faults_of(content, scores)]
     script.publish("no_person", f"Percent, on SIMULATED data. Chance is {percent(CHANCE)}.", rows)
