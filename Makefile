@@ -1,13 +1,17 @@
 PYTHON ?= python3
+EXTRAS ?= dev
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt $(PIP_FLAGS)
 
-.PHONY: demo test lint api wheel-check python-3.12-check
+.PHONY: demo test test-all lint api wheel-check python-3.12-check
 
 demo: .venv/.plain
 	$(BIN)/simid train --dataset=simulated --workdir=runs/demo
 
 test: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile -m 'not slow'
+
+test-all: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 lint: .venv/.dev
@@ -30,6 +34,7 @@ python-3.12-check: .venv/.dev
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/.dev: .venv/.plain
-	$(INSTALL) --editable '.[dev]'
-	touch $@
+.venv/.dev: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable '.[$(EXTRAS)]'
+	touch .venv/.plain $@

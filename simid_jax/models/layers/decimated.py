@@ -36,7 +36,8 @@ def _lagrange_matrix(knots: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _along_time(matrix: np.ndarray, x: Array) -> Array:
     # A batched product leaves its result channels-last, so nothing is transposed afterwards.
-    return jnp.broadcast_to(jnp.asarray(matrix, x.dtype), (x.shape[0], *matrix.shape)) @ x
+    each = jnp.zeros_like(x[:, *[slice(1)] * matrix.ndim])  # It has the batch's sharding.
+    return (each + jnp.asarray(matrix, x.dtype)[None]) @ x
 
 
 def _interpolated(matrix: np.ndarray, x: Array, platform: str | None) -> Array:
