@@ -40,6 +40,13 @@ def _along_time(matrix: np.ndarray, x: Array) -> Array:
     return (each + jnp.asarray(matrix, x.dtype)[None]) @ x
 
 
+def _folded(folding: np.ndarray, kernel: Array, platform: str | None) -> Array:
+    """On a GPU as plain sums, which fuse with the casts around them."""
+    if is_for_gpu(platform):
+        return (folding[:, :, None, None] * kernel[:, None]).sum(0)
+    return jnp.einsum("km,kio->mio", folding, kernel, precision="highest")
+
+
 def _interpolated(matrix: np.ndarray, x: Array, platform: str | None) -> Array:
     """`_along_time` for a banded matrix, in the form that each platform runs fastest."""
     if platform == "cpu":
@@ -95,7 +102,7 @@ class Decimated:
 
         offsets = np.arange(taps) - taps // 2
         folding = _lagrange_matrix(np.arange(-margin, margin + 1) * self.step, offsets)
-        folded = (folding[:, :, None, None] * kernel.astype(jnp.float32)[:, None]).sum(0)
+        folded = _folded(folding, kernel.astype(jnp.float32), platform)
         knots = np.arange(margin, evenly_spaced - margin)
         at_knots = convolve(samples, folded.astype(kernel.dtype), 1, platform)
         centres, times = np.arange(0, self.length, stride), knots * self.step

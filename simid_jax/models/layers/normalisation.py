@@ -70,10 +70,10 @@ class BatchNorm(RunningNorm):
             return super().__call__(x)
         axes, counted = tuple(range(x.ndim - 1)), jnp.broadcast_to(counted, (*x.shape[:-1], 1))
         mean = x.mean(axes, jnp.float32, where=counted)
-        variance = jnp.square(centred := _less(x, mean)).mean(axes, where=counted)
+        variance = jnp.square(_less(x, mean)).mean(axes, where=counted)
         self.track(mean, variance, counted.sum(dtype=jnp.float32))
         gain = self.scale[...] * lax.rsqrt(variance + self.epsilon)
-        return Normalised.of(centred, gain, self.bias[...]).result().astype(x.dtype)
+        return Normalised.of(x, mean, gain, self.bias[...]).result().astype(x.dtype)
 
 
 class InstanceNorm(RunningNorm):
@@ -82,7 +82,7 @@ class InstanceNorm(RunningNorm):
     def deferred(self, x: Float[Array, "batch time features"]) -> Normalised:
         no_offset = jnp.zeros(x.shape[-1])
         if self.use_running_average:
-            return Normalised.of(_less(x, self.mean[...]), self.inverse_deviation(), no_offset)
+            return Normalised.of(x, self.mean[...], self.inverse_deviation(), no_offset)
         mean = x.mean(1, jnp.float32)
         centred = x.astype(jnp.float32) - mean[:, None]
         variance = jnp.square(centred).mean(1)
@@ -95,8 +95,8 @@ def batch_norms(norms: Sequence[BatchNorm], x: Float[Array, "batch *space featur
     """Of norms that are alike but for their weights, each over an equal share of the features."""
     scale, bias = _joined([n.scale[...] for n in norms]), _joined([n.bias[...] for n in norms])
     if norms[0].use_running_average:
-        centred = _less(x, _joined([norm.mean[...] for norm in norms]))
-        return Normalised.of(centred, _joined([norm.gain() for norm in norms]), bias)
+        mean = _joined([norm.mean[...] for norm in norms])
+        return Normalised.of(x, mean, _joined([norm.gain() for norm in norms]), bias)
     axes, count, origin = space_axes(x), math.prod(x.shape[:-1]), _origin(x)
     values = _less(x, origin)
     share = 1 / math.prod(x.shape[1:-1])  # Applied after the sums, it could be a kernel of its own.

@@ -27,9 +27,10 @@ class Normalised(NamedTuple):
     offset: Float[Array, "#batch features"]
 
     @classmethod
-    def of(cls, centred: Array, gain: Array, offset: Array) -> Self:
-        """With one gain and offset for all recordings."""
-        return cls(centred, centred.mean(space_axes(centred)), gain[None], offset[None])
+    def of(cls, x: Array, centre: Array, gain: Array, offset: Array) -> Self:
+        """Of `x` less `centre`, with one gain and offset for all recordings."""
+        means = x.mean(space_axes(x), jnp.float32) - centre  # A CPU would write `x - centre` first.
+        return cls(x.astype(jnp.float32) - centre, means, gain[None], offset[None])
 
     def result_means(self) -> Float[Array, "batch features"]:
         """Each recording's mean of the result."""
