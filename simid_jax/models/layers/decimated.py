@@ -121,6 +121,14 @@ class Decimated:
         shares = shares.reshape(ends.shape[0], -1, kernel.shape[-1])
 
         at_start, at_end = jnp.split(shares, [first * taps], axis=1)
+        if platform == "cpu":  # Summed first, the shares do not widen the matrix's band.
+            at_start, at_end = (
+                _along_time(from_early[early], at_start),
+                _along_time(from_late[late], at_end),
+            )
+            from_early, from_late = (
+                np.eye(len(centres), dtype="f")[:, end] for end in (early, late)
+            )
         values = jnp.concatenate([at_start, at_knots[:, knots[0] : knots[-1] + 1], at_end], axis=1)
         return _interpolated(np.hstack([from_early, from_knots, from_late]), values, platform)
 
