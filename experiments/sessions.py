@@ -68,14 +68,17 @@ def main(arguments: list[str]) -> None:
     data = "SIMULATED data" if seeds[0][0]["simulated"] else seeds[0][0]["data_name"]
     script.publish("sessions", f"Percent, on {data}, with each session left out in turn.", rows)
 
-    each: list[Sequence[object]] = [("Session", "People", "Accuracy", "Most strangers accepted")]
+    each: list[Sequence[object]] = [
+        ("Session", "People", "Accuracy", "Strangers accepted", "Most in a case", "Most named")
+    ]
     for session, own in zip(sessions, zip(*seeds, strict=True), strict=True):
         scores = [results["sessions"]["all_support"] for results in own]
         cases = [case["calibrated"] for r in own for case in r.get("open_set", {}).get("cases", [])]
         accepted = [rates["false_accept_rate"] for rates in cases if rates]
         accuracy = mean_and_spread([score["accuracy"] for score in scores])
-        worst = percent(max(accepted)) if accepted else ""
-        each.append((session, len(scores[0]["people"]), accuracy, worst))
+        named = [rates["identification_rate"] for rates in cases if rates]
+        shares = map(percent, (np.mean(accepted), max(accepted), max(named))) if named else [""] * 3
+        each.append((session, len(scores[0]["people"]), accuracy, *shares))
     script.publish("each_session", f"Percent, on {data}, with all support.", each)
 
 

@@ -72,7 +72,7 @@ SERIES_ENCODERS = Registry(
         "whofi": whofi.WhoFi,
     },
     positional=1,
-    offered=("rngs", "spectrogram_bins", "frame_rate"),
+    offered=("rngs", "spectrogram_bins", "frame_rate", "is_household"),
     if_required=("length",),
 )
 """Each is called as `Encoder(channels, rngs=rngs, **settings)`, and with `length` if it needs it."""
@@ -227,7 +227,9 @@ def build(config: ModelConfig, recipe: Recipe | None = None) -> Method:
         )
     spectrogram = {"spectrogram_bins": shapes.spectrogram_bins, "frame_rate": shapes.frame_rate}
     offered = spectrogram if shapes.spectrogram_bins else {}
-    encoder = config.encoder.create(channels, rngs=rngs, **sizes, **offered)
+    encoder = config.encoder.create(
+        channels, rngs=rngs, is_household=shapes.is_household, **sizes, **offered
+    )
     _settle_modes(encoder)
     encoder = method.adapt(encoder, config, rngs)
     # Finding the features traces a user's encoder, which most scorers can spare it.

@@ -191,6 +191,7 @@ def fit_to_data(
     spectrogram_bins: int = 0,
     sample_rate: float | None = None,
     across_sessions: bool = False,
+    is_household: bool = False,
 ) -> tuple[ModelConfig, Recipe]:
     """Lowers the default sizes that the training table cannot meet. Refuses sizes that were chosen.
 
@@ -224,6 +225,7 @@ def fit_to_data(
         spectrogram_bins=spectrogram_bins,
         frame_rate=frame_rate if spectrogram_bins else None,
         across_sessions=across_sessions,
+        is_household=is_household,
     )
     config = ModelConfig(plan.method, plan.encoder, plan.scorer, shapes)
     return config, dataclasses.replace(recipe, sampling=possible, steps=steps)

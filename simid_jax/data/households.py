@@ -21,6 +21,16 @@ def are_too_few_to_hold_out(table: Table) -> bool:
     return len(table.people) < FEWEST_PEOPLE_TO_HOLD_OUT or bool(is_single)
 
 
+def is_household(split: Split) -> bool:
+    """Whether a few people are tested within a session, against the recordings that they trained on."""
+    is_few = len(split.train.people) < FEWEST_PEOPLE_TO_HOLD_OUT
+    return (
+        is_few
+        and not split.test.has_sessions
+        and bool(np.isin(split.train.row, split.test.row).all())
+    )
+
+
 def needs_cutting(table: Table) -> bool:
     """Whether most people, or all of someone's actions, have too few takes to divide."""
     takes = np.bincount(cells := table.cells())

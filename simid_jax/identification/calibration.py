@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from simid_jax.identification.impostors import Tail
+from simid_jax.identification.impostors import Impostors
 from simid_jax.identification.population import Noise, Population, shrunk
 
 _STILLEST_SHARE = 0.02
@@ -13,10 +13,10 @@ _STILLEST_SHARE = 0.02
 
 
 class Calibration(NamedTuple):
-    """A dozen numbers, and nothing about any one person."""
+    """A few dozen numbers, and nothing about any one person."""
 
     noise: Noise
-    tail: Tail
+    impostors: Impostors
     is_held_out: bool
     """Whether it was measured with models that had not learned those people."""
     empty_below: float
@@ -31,12 +31,11 @@ class Calibration(NamedTuple):
         """A fold has a population for each action. `movement` is that of each training recording."""
         groups = [group for fold in folds for group in fold]
         noise = Noise(*map(shrunk, np.transpose([group.noise for group in groups])))
-        distances, variances = np.concatenate([group.impostors() for group in groups], axis=1)
         people = np.array([max(group.people for group in fold) for fold in folds])
-        tail = Tail.of(distances, variances, float(people @ (people - 1)) / 2)
+        impostors = Impostors.of([one.impostors() for one in groups], people @ (people - 1) / 2)
         stillest = float(np.quantile(np.nan_to_num(movement), _STILLEST_SHARE))
         empty_below = stillest / 2 if stillest > 0 else -np.inf  # At 0, some people stand still.
-        return cls(noise, tail, is_held_out, empty_below, int(people.sum()))
+        return cls(noise, impostors, is_held_out, empty_below, int(people.sum()))
 
     def toward(self, learned: Sequence[Population]) -> Self:
         """On the final model's scale, given the people whom that `learned`.
@@ -46,17 +45,18 @@ class Calibration(NamedTuple):
         """
         quiet = shrunk(np.array([group.noise.single for group in learned]))
         scale = min(1.0, quiet / self.noise.single) ** 0.5
-        tail = self.tail._replace(variance=scale * self.tail.variance, gap=scale * self.tail.gap)
-        return self._replace(noise=Noise(*(scale * part for part in self.noise)), tail=tail)
+        impostors = self.impostors._replace(gaps=scale * self.impostors.gaps)
+        return self._replace(noise=Noise(*(scale * one for one in self.noise)), impostors=impostors)
 
     def to_tensors(self) -> dict[str, np.ndarray]:
         """Named arrays that `from_tensors` reads."""
-        return {name: np.array(value, float, ndmin=1) for name, value in self._asdict().items()}
+        named = self._asdict() | {"gaps": self.impostors.gaps, "impostors": self.impostors[1:]}
+        return {name: np.array(value, float, ndmin=1) for name, value in named.items()}
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, np.ndarray]) -> Self:
         """The inverse of `to_tensors`."""
-        noise, tail = tensors["noise"].tolist(), tensors["tail"].tolist()
-        is_held_out, empty_below = (tensors[name].item() for name in ("is_held_out", "empty_below"))
-        people = int(tensors["people"].item())
-        return cls(Noise(*noise), Tail(*tail), bool(is_held_out), empty_below, people)
+        impostors = Impostors(tensors["gaps"], *tensors["impostors"].tolist())
+        is_held_out, empty_below, people = (tensors[name].item() for name in cls._fields[2:])
+        noise = Noise(*tensors["noise"].tolist())
+        return cls(noise, impostors, bool(is_held_out), empty_below, int(people))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from simid_jax.identification import impostors
 from simid_jax.identification.calibration import Calibration
-from simid_jax.identification.evidence import Evidence, Space
+from simid_jax.identification.evidence import Evidence, Space, energy
+from simid_jax.identification.impostors import USUAL_SPREAD, Impostors, Strangers
 from simid_jax.identification.population import UNMEASURED, ModeComparison, Population
 
 FALSE_ACCEPT_RATE = 0.05
@@ -52,27 +52,25 @@ class Identifier:
         learned: bool = False,
         empty: Evidence | None = None,
     ) -> None:
-        self.space, self._learned = space, learned or bool(enrolled.learned.any())
-        noise, tail, is_held_out, self._empty_below, _ = calibration or _UNCALIBRATED
+        self.space = space
+        noise, of_run, is_held_out, self._empty_below, _ = calibration or _UNCALIBRATED
         self.population = Population(enrolled, person, noise, is_held_out)
         self.people = self.population.people
         self._room = None
         if empty:
             self._room = Population(empty, np.zeros(len(empty), int), self.population.noise, True)
-        self._own = None
-        self._caps: dict[float, float] = {}
-        if (pairs := self.people * (self.people - 1) / 2) >= 1:
-            self._impostors = self.population.impostors()
-            self._own = impostors.Tail.of(*self._impostors, pairs)
-        # A run that held nobody out saw only people whom it had learned, so it is the last resort.
-        self._of_run = tail if is_held_out or not self._own else None
-        self.can_reject = bool(self._own or self._of_run)
+        own, single = None, self.population.noise.single
+        if pairs := self.people * (self.people - 1) / 2:
+            own = Impostors.of([self.population.impostors()], pairs, of_run)
+        if own and not is_held_out:  # That run saw only people whom it had learned.
+            of_run = None
+        self.can_reject = bool(own or of_run)
         """Whether there are any impostors to set a threshold on."""
-        self._gap = self.population.noise.single
-        if nearest := self._own or self._of_run:
-            # Without held-out people, the prior gap is as large as the noise.
-            prior = tail.gap if tail and is_held_out else nearest.variance
-            self._gap = impostors.usual_gap(prior, nearest)
+        self._strangers = [Strangers(of_run, own, single)] if self.can_reject else []
+        if own and of_run and (learned or enrolled.learned.any()):
+            # Training pushed these people apart, but not strangers.
+            self._strangers.append(Strangers(of_run, None, single))
+        self._gap = self._strangers[0].gap if self.can_reject else single
         self._support = None
         if not space.gives_scores:
             self._support = self.population.mode_means(enrolled.embeddings)
@@ -98,13 +96,10 @@ class Identifier:
 
     def likely_rates(self, rate: float) -> tuple[float, float]:
         """A 90% interval for the true false-accept rate, given how few people set the threshold."""
-        deviate = impostors.probit(self._share(rate))
-        pairs = sum(tail.pairs for tail in (self._of_run, self._own) if tail)
-        reach = impostors.probit(0.95) * impostors.sampling_variance(deviate, pairs) ** 0.5
-        low, high = (
-            1 - (1 - statistics.NormalDist().cdf(deviate + side * reach)) ** self.people
-            for side in (-1, 1)
-        )
+        normal, people = statistics.NormalDist(), 1 + (2 * self._strangers[0].pairs) ** 0.5
+        deviate = normal.inv_cdf(self._share(rate))
+        reach = normal.inv_cdf(0.95) * ((1 + deviate**2 / 2) / people) ** 0.5
+        low, high = (1 - (1 - normal.cdf(deviate + way * reach)) ** self.people for way in (-1, 1))
         return low, high
 
     def _share(self, rate: float) -> float:
@@ -112,32 +107,14 @@ class Identifier:
         return float(np.clip(-np.expm1(np.log1p(-rate) / self.people), 1e-300, 1 - 1e-12))
 
     def _limit(self, variances: np.ndarray, share: float) -> np.ndarray:
-        """The distance from one person that this share of strangers falls below.
-
-        However few people there are, no larger a share of their own impostors may pass it.
-        """
-        if share not in self._caps:
-            self._caps[share] = 1.0
-            if self._own:
-                distances, theirs = self._impostors
-                relative = distances / self._predicted(theirs, share)
-                self._caps[share] = min(1.0, float(np.quantile(relative, share, method="higher")))
-        return self._caps[share] * self._predicted(variances, share)
-
-    def _predicted(self, variances: np.ndarray, share: float) -> np.ndarray:
-        of_run = self._of_run
-        deviate = impostors.corrected_deviate(share, of_run, self._own)
-        limit = impostors.quantile(deviate, variances, self._gap)
-        if self._learned and of_run:  # Training pushed these people apart, but not strangers.
-            deviate = impostors.corrected_deviate(share, of_run, None)
-            return np.minimum(limit, impostors.quantile(deviate, variances, of_run.gap))
-        return limit
+        """The distance from one person that this share of strangers falls below."""
+        return np.min([one.limit(variances, share) for one in self._strangers], axis=0)
 
     def _log_ratio(self, distances: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Of normal densities with variances `v` and `v + gap`, in as many dimensions as noise has."""
-        wider, dimensions = variances + self._gap, 2 / impostors.NOISE_SPREAD**2
-        each = (np.log(wider / variances) - distances * (1 / variances - 1 / wider)) / 2
-        return dimensions * each
+        wider = variances + self._gap
+        each = np.log(wider / variances) - distances * (1 / variances - 1 / wider)
+        return each / USUAL_SPREAD**2
 
     def _judged(self, queries: Evidence, rate: float | None, top: int) -> Verdicts:
         both, rows = self.population.compare(queries), np.arange(len(queries))
@@ -153,7 +130,12 @@ class Identifier:
         ratio, nobody = self._log_ratio(*best), queries.movement < self._empty_below
         needed = np.full(len(rows), -np.inf)
         if rate is not None:
-            needed = self._log_ratio(self._limit(best.variances, self._share(rate)), best.variances)
+            limit = self._limit(best.variances, share := self._share(rate))
+            # Two faint points are near each other whoever they show: by chance, their lengths apart.
+            lengths = energy(queries.points) + self.population.lengths[modes[:, 0]]
+            by_chance = np.exp(self._strangers[0].spread * statistics.NormalDist().inv_cdf(share))
+            limit = np.minimum(limit, lengths * np.minimum(limit / best.variances, by_chance))
+            needed = self._log_ratio(limit, best.variances)
         if self._room:
             distances, variances = self._room.compare(queries)
             room = self._log_ratio(distances, variances).max(1)

@@ -1,83 +1,117 @@
 """The threshold: the distance that only a given share of strangers falls below.
 
-A stranger's distance is noise plus the gap between two people, each log-normal. That gives a first
-threshold for any amount of evidence, and impostors correct it as far as there are enough of them.
+A stranger's distance is log-normal around `v + gap`, and the gap depends on who the two people are.
+Impostors give a sample of gaps. The fewer people they are, the more it leans on a log-normal prior.
 """
 
-import statistics
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 
-NOISE_SPREAD, _GAP_SPREAD = 0.1, 0.9
-"""The prior standard deviations of the log of the noise, and of the log of the gap."""
-_PRIOR_PAIRS = 6
-"""How many pairs of people a prior is worth."""
+from simid_jax.identification.evidence import means_by
+
+USUAL_SPREAD, _PRIOR_DISTANCES = 0.2, 10
+"""The prior standard deviation of a log distance that is all noise, and what that prior is worth."""
+_GAP_SPREAD, _PRIOR_PAIRS = 0.5, 6
+"""The prior standard deviation of a log gap, and how many pairs of people that prior is worth."""
 _TRANSFER = 0.1
-"""What one of a run's pairs is worth for precision. Other models measured it, maybe elsewhere."""
-_TAIL = 0.25
-"""The share of the nearest impostors to which a tail is fitted."""
+"""What one of a run's pairs says about look-alikes. Other models measured it, maybe elsewhere."""
 
-_ANGLES, _DEVIATES = np.linspace(0, np.pi / 2, 9), np.linspace(-10, 0, 41)
-probit = statistics.NormalDist().inv_cdf
+_EDGES = np.r_[0, np.geomspace(1e-5, 0.05, 14), np.linspace(0.1, 1, 10)]
+LEVELS, _LEVEL_WEIGHTS = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
+"""The quantiles of the gap that are kept. They are dense where people are most alike."""
+_NORMAL, _NORMAL_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+_HALVINGS, _KNOTS_IN_AN_OCTAVE = 16, 2
+_TINY = 1e-20
 
 
-class Tail(NamedTuple):
-    """The nearest impostors, as deviates of `quantile`. If that fits, they are standard normal."""
+class Trials(NamedTuple):
+    """Recordings as if they were a stranger's, each against one other person."""
 
-    mean: float
-    spread: float
-    variance: float
-    """The noise in their distances."""
-    gap: float
-    """The median distance, less that noise."""
+    distances: Float[np.ndarray, " trials"]
+    variances: Float[np.ndarray, " trials"]
+    pair: Int[np.ndarray, " trials"]
+    """From 0. It is equal for the recordings of one mode against one person."""
+
+
+class Impostors(NamedTuple):
+    """What some people's distances from each other say about strangers."""
+
+    gaps: Float[np.ndarray, " levels"]
+    """At the `LEVELS`. Noise can make one negative."""
     pairs: float
-    """How many pairs of people they are from."""
+    """How many pairs of people they are worth."""
+    recordings: float
+    """The harmonic mean of how many lie behind a gap."""
+    spread: float = USUAL_SPREAD
 
     @classmethod
-    def of(cls, distances: np.ndarray, variances: np.ndarray, pairs: float) -> Self:
-        """Fits a line to the low end of their normal Q-Q plot."""
-        pairs = min(pairs, len(distances))
-        variance, lowest = float(np.median(variances)), 1 / (pairs + 1)
-        distances = distances - variances + variance
-        gap = max(float(np.median(distances)) - variance, NOISE_SPREAD * variance)
-        levels = np.geomspace(lowest, np.clip(3 * lowest, _TAIL, 0.75), 8)
-        nearest = np.quantile(distances, levels, method="weibull")
-        deviates = np.interp(nearest, quantile(_DEVIATES, variance, gap), _DEVIATES)
-        spread, mean = np.polyfit([probit(level) for level in levels], deviates, 1).tolist()
-        return cls(mean, spread, variance, gap, pairs)
-
-    @property
-    def trust(self) -> float:
-        """Its weight beside a prior. A single pair has none, since it shows no spread."""
-        return (self.pairs - 1) / (self.pairs - 1 + _PRIOR_PAIRS)
+    def of(cls, groups: Sequence[Trials], pairs: float, prior: Self | None = None) -> Self:
+        """The spread is that of the near side alone. A noisy recording can lie very far."""
+        gaps, shares, squares = [], [], []
+        for distances, variances, pair in groups:
+            logs, counts = np.log(distances / variances), np.bincount(pair)[pair]
+            usual = means_by(logs, pair)[pair]
+            gaps.append(np.expm1(usual) * means_by(variances, pair)[pair])
+            shares.append(1 / counts)
+            nearer = (logs - usual).clip(max=0) / _steadying(np.exp(usual))
+            squares.append((2 * nearer**2 * counts / (counts - 1).clip(1))[counts > 1])
+        believed = np.full(_PRIOR_DISTANCES, prior.spread if prior else USUAL_SPREAD)
+        spread = np.concatenate([believed**2, *squares]).mean() ** 0.5
+        recordings = 1 / np.concatenate(shares).mean()
+        return cls(np.quantile(np.concatenate(gaps), LEVELS), pairs, recordings, spread)
 
 
-def sampling_variance(deviate: float, pairs: float) -> float:
-    """Of a normal quantile that is estimated from as many people as make so many pairs."""
-    return (1 + deviate**2 / 2) / (1 + (2 * pairs) ** 0.5)
+class Strangers:
+    """How far a new person lies from an enrolled one, from a run's impostors, a gallery's, or both.
 
-
-def usual_gap(prior: float, own: Tail) -> float:
-    """A few people may be far apart by chance, so the prior can lower their gap, but not raise it."""
-    return min(own.gap, own.gap**own.trust * prior ** (1 - own.trust))
-
-
-def corrected_deviate(share: float, of_run: Tail | None, own: Tail | None) -> float:
-    """The deviate at which `quantile` leaves this share below, as the run's impostors correct it, and
-    then the gallery's own. Each gives a prediction bound, which is stricter the fewer they are.
+    The prior gap is `noise`, that of one window.
     """
-    deviate = stated = probit(share)
-    for tail, worth in ((of_run, _TRANSFER), (own, 1.0)):
-        if tail:
-            predicted = stated * (1 + sampling_variance(stated, worth * tail.pairs)) ** 0.5
-            deviate += tail.trust * (tail.mean + tail.spread * predicted - deviate)
-    return deviate
+
+    def __init__(self, of_run: Impostors | None, own: Impostors | None, noise: float) -> None:
+        measured = [one for one in (of_run, own) if one]
+        self.spread = measured[-1].spread
+        least, pairs = self.spread * noise + _TINY, np.array([one.pairs for one in measured])
+        medians = np.array([np.interp(0.5, LEVELS, one.gaps) for one in measured]).clip(least)
+        # A few people may be far apart by chance, so the others can lower their gap but not raise it.
+        pooled = np.average(np.log([*medians, noise + _TINY]), weights=[*pairs, _PRIOR_PAIRS])
+        self.gap = float(min(medians[-1], np.exp(pooled)))
+
+        pairs = pairs * [1 if one is own else _TRANSFER for one in measured]
+        self.pairs = float(pairs.sum())
+        shares, trust = pairs / self.pairs, self.pairs / (self.pairs + _PRIOR_PAIRS)
+        # A kernel estimate: drawn toward the median, and smoothed by Silverman's rule.
+        gaps = np.stack([one.gaps for one in measured])
+        drawn = self.gap * (gaps.clip(0) / medians[:, None]) ** trust**0.5
+        kernel = np.exp(_GAP_SPREAD * (1 - trust) ** 0.2 * _NORMAL)
+        self._gaps = np.where(gaps[..., None] > least, drawn[..., None] * kernel, gaps[..., None])
+        self._weights = np.outer(np.outer(shares, _LEVEL_WEIGHTS), _NORMAL_WEIGHTS)
+        self._weights /= self._weights.sum()
+
+        # The gaps already hold the modes' share of the noise, which must not count twice.
+        held = trust * shares @ [1 / (one.recordings + 1) for one in measured]
+        self._fresh_spread = self.spread * (1 - held) ** 0.5
+
+    def limit(self, variances: np.ndarray, share: float) -> np.ndarray:
+        """The distance that this share of them falls below, for each amount of noise."""
+        from scipy.special import ndtr  # It is slow to import.
+
+        places = np.log2(variances) * _KNOTS_IN_AN_OCTAVE
+        knots = np.unique(np.floor(places)[..., None] + [0, 1])
+        noises = np.exp2(knots / _KNOTS_IN_AN_OCTAVE)[:, None]
+        ratios = (1 + self._gaps.ravel() / noises).clip(USUAL_SPREAD)
+        logs, spreads = np.log(noises * ratios), self._fresh_spread * _steadying(ratios)
+        low, high = (logs - 8 * spreads).min(1), (logs + 8 * spreads).max(1)
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            is_over = ndtr((middle[:, None] - logs) / spreads) @ self._weights.ravel() > share
+            low, high = np.where(is_over, low, middle), np.where(is_over, middle, high)
+        return np.exp(np.interp(places, knots, low))
 
 
-def quantile(deviate: np.ndarray | float, variance: np.ndarray | float, gap: float) -> np.ndarray:
-    """Of noise plus gap, to first order: their extreme sum on a circle of that many deviations."""
-    noise = np.exp(NOISE_SPREAD * np.multiply.outer(deviate, np.cos(_ANGLES)))
-    apart = np.exp(_GAP_SPREAD * np.multiply.outer(deviate, np.sin(_ANGLES)))
-    sums = np.asarray(variance)[..., None] * noise + gap * apart
-    return np.where(np.less(deviate, 0), sums.min(-1), sums.max(-1))
+def _steadying(ratio: np.ndarray) -> np.ndarray:
+    """How much less a log distance varies at `ratio` times the noise, as a noncentral chi-square's."""
+    ratio = ratio.clip(1)
+    return np.sqrt(2 * ratio - 1) / ratio

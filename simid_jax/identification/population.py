@@ -13,11 +13,12 @@ from jaxtyping import Bool, Float, Int
 
 from simid_jax.data.table import number
 from simid_jax.identification.evidence import Evidence, energy, means_by
+from simid_jax.identification.impostors import Trials
 from simid_jax.identification.modes import find_modes
 
 _PRIOR_SAMPLES = 10
 """How many recordings or sessions a prior variance is worth."""
-_PASSING_SHARE = 0.8
+_PASSING_SHARE = 0.9
 """The share of `single` that is taken to be `passing`, until a long recording measures that."""
 _MOST_IMPOSTOR_PAIRS = 2**20
 _TINY = 1e-20
@@ -80,6 +81,8 @@ class Population:
         self._counted = ~evidence.learned | evidence.learned.all()
         self._fit_noise(prior, _PRIOR_SAMPLES if is_held_out else 0)
         self._modes = self._modes_of(np.ones(len(first), bool))
+        self.lengths = energy(self._modes[0] + self._origin)
+        """Each mode's, squared."""
 
     def mode_means(self, values: np.ndarray) -> np.ndarray:
         """The mean of each mode's rows, with its sessions weighed equally."""
@@ -98,7 +101,7 @@ class Population:
         is_best = scores == np.maximum.reduceat(scores, first, axis=1)[:, self.owner]
         return np.maximum.reduceat(modes * is_best, first, axis=1)
 
-    def impostors(self) -> ModeComparison:
+    def impostors(self) -> Trials:
         """Recordings as if they were a stranger's, against the nearest mode of every other person.
 
         If any such pair is from different sessions, only those count.
@@ -114,9 +117,11 @@ class Population:
             best = self.best_modes(both.variances - both.distances)
             others = self.person[own, None] != np.arange(self.people)
             apart = np.isin(best, self._cell_mode[is_apart])[others]
-            parts.append([*(np.take_along_axis(one, best, 1)[others] for one in both), apart])
-        *both_of_all, apart = np.concatenate(parts, axis=1)
-        return ModeComparison(*(one[apart >= apart.max()] for one in both_of_all))
+            pair = (self.mode[own, None] * self.people + np.arange(self.people))[others]
+            parts.append([*(np.take_along_axis(one, best, 1)[others] for one in both), pair, apart])
+        trials = np.concatenate(parts, axis=1)
+        distances, variances, pair, _ = trials[:, trials[-1] == trials[-1].max()]
+        return Trials(distances, variances, number(pair.astype(int)))
 
     def _modes_of(self, cells: Bool[np.ndarray, " cells"]) -> tuple[np.ndarray, ...]:
         """Each mode's mean over these cells, its squared length, and its noise."""
@@ -127,9 +132,8 @@ class Population:
         (means, lengths, noise), points = modes, queries.points - self._origin
         distances = energy(points)[:, None] + lengths - 2 * points @ means.T
         own = (self.noise.within_session(queries) + self.noise.drift).astype(np.float32)
-        return ModeComparison(
-            distances.clip(_TINY), (self._scale * (own[:, None] + noise)).clip(_TINY)
-        )
+        variances = (self._scale * (own[:, None] + noise)).clip(_TINY)
+        return ModeComparison(distances.clip(_TINY), variances)
 
     def _fit_noise(self, prior: Noise, worth: float) -> None:
         evidence, counted = self.evidence, self._counted

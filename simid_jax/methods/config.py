@@ -27,6 +27,8 @@ class Shapes:
     """The spectrogram's frames a second."""
     across_sessions: bool = False
     """Whether the test names people in other sessions, even if training has only one."""
+    is_household: bool = False
+    """Whether the model is for its few training people, whose training recordings will be enrolled."""
 
 
 @dataclasses.dataclass(frozen=True)

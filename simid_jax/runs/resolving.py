@@ -7,6 +7,7 @@ from etils import epath
 from simid_jax.config.choices import MAY_MOVE, Choices
 from simid_jax.config.planning import fit_to_data, plan_training
 from simid_jax.config.tree import RunConfig
+from simid_jax.data import households
 from simid_jax.data.table import Split, Table, natural_order
 from simid_jax.errors import InputError
 from simid_jax.options import DataOptions, EvaluationOptions
@@ -108,6 +109,7 @@ def _new(folder: RunFolder, choices: Choices, shelf: Shelf, opened: Data | None)
         spectrogram_bins=preprocessing.spectrogram_bins,
         sample_rate=preprocessing.sample_rate,
         across_sessions=_tests_another_session(data.split),
+        is_household=households.is_household(data.split),
     )
     people = [*recordings.table.people, *(validation.table.people if validation else [])]
     earlier = parent.config.trained_people if parent else []

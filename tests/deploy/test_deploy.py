@@ -37,7 +37,7 @@ def test_enrolled_people_are_named_and_strangers_are_not(gallery, takes):
     named = [a.person for own in takes[:3] for a in gallery.identify(own[1:])]
     assert np.mean(named == np.repeat(["Ann", "Bob", "Cy"], 5)) >= 0.3
     strangers = [simulated(person, 1) for person in range(16, 76)]
-    assert np.mean([answer.person is None for answer in gallery.identify(strangers)]) >= 0.7
+    assert np.mean([answer.person is None for answer in gallery.identify(strangers)]) >= 0.8
     assert all(answer.person for answer in gallery.identify(strangers, closed_set=True))
     loose, strict = (gallery.identify(takes[0, 1], false_accept_rate=r)[0] for r in (0.5, 0.001))
     assert loose.threshold < strict.threshold

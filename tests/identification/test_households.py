@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from conftest import answer_of, recorded, save_timed
 
-from simid_jax import InputError
-from simid_jax.data import Table, households
+from simid_jax import Gallery, InputError, runs
+from simid_jax.data import Split, Table, households
 
 FOLDER = "--source=home", "--pattern={person}/{take}.npz"
 
@@ -50,6 +50,28 @@ def test_from_a_folder_to_names(simid, people, takes, packets, held_out):
 
     assert np.mean(identified(names) == np.repeat(list(names.values()), 4)) > 0.5
     assert np.mean([name is not None for name in identified(range(20, 35))]) < 0.3
+
+
+def test_a_household_does_not_take_far_strangers_for_its_own(tmp_path):
+    """Seen from the centre of three people, everyone lies in about the direction of one of them."""
+    table, accepted = Table.of(np.arange(3).repeat(10), take=np.tile(np.arange(10), 3)), []
+    split = households.later_takes_split(table, np.ones(30, int))
+    assert households.is_household(split)
+    assert not households.is_household(Split(split.train, split.test[split.test.role == "probe"]))
+    for first in (19, 22):
+        signals = np.stack([recorded(first + at // 10, at % 10) for at in range(30)])
+        runs.train(
+            run := tmp_path / str(first),
+            runs.Data.from_arrays(signals, split, 50),
+            shots=1,
+            episodes=100,
+        )
+        gallery = Gallery(run, tmp_path / f"{first}.gallery")
+        gallery.enroll_labelled(list(zip(table.person, signals, strict=True)))
+        # As a member, but for a channel that differs three times as much from the others'.
+        beyond = 3 * signals[:10] - 2 * signals.mean((0, 1))
+        accepted += [answer.person is not None for answer in gallery.identify(beyond)]
+    assert np.mean(accepted) < 0.1
 
 
 def test_queries_come_after_all_that_trains():

@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from simid_jax.identification import Calibration, Embedded, Identifier, Space, impostors, timeline
+from simid_jax.identification import Calibration, Embedded, Identifier, Space, timeline
 from simid_jax.identification.identifier import NOBODY, STRANGER
+from simid_jax.identification.impostors import Impostors, Strangers, Trials
 from simid_jax.identification.population import Population
 from simid_jax.models import L2, Cosine
 
@@ -82,12 +83,36 @@ def test_modes_are_found_without_labels():
 
 
 @pytest.mark.parametrize("gap", [0.1, 1, 30])
-def test_the_quantile_of_noise_plus_gap_is_near_the_sampled_one(gap):
-    noise, apart = np.random.default_rng(0).normal(size=(2, 100_000))
-    sums = np.exp(impostors.NOISE_SPREAD * noise) + gap * np.exp(impostors._GAP_SPREAD * apart)
-    for share in (0.01, 0.05, 0.8):
-        below = np.mean(sums < impostors.quantile(impostors.probit(share), 1.0, gap))
-        assert share / 2 < below < 1.2 * share
+def test_many_impostors_give_the_limit_for_any_amount_of_noise(gap):
+    random, pairs, takes = np.random.default_rng(0), 2000, 10
+
+    def distances(noise, each):
+        """Noncentral chi-square, in 100 dimensions."""
+        gaps = gap * random.lognormal(0, 0.8, pairs).repeat(each)
+        return noise * random.noncentral_chisquare(100, 100 * gaps / noise) / 100
+
+    trials = Trials(distances(1, takes), np.ones(pairs * takes), np.arange(pairs).repeat(takes))
+    measured = Impostors.of([trials], pairs)
+    assert measured.spread == pytest.approx(0.02**0.5, rel=0.1)
+    for noise, share in [(1, 0.01), (1, 0.2), (0.3, 0.05), (3, 0.05)]:
+        limit = Strangers(None, measured, 1).limit(np.array([noise]), share)
+        assert share / 4 < np.mean(distances(noise, 20) < limit) < 1.3 * share
+
+
+def test_a_limit_does_not_depend_on_the_other_queries():
+    strangers = Strangers(World().calibration().impostors, None, 1)
+    noises = np.array([0.4, 1.7, 90])
+    alone = [strangers.limit(noises[[at]], 0.01)[0] for at in range(3)]
+    np.testing.assert_allclose(strangers.limit(noises, 0.01), alone)
+
+
+def test_faint_queries_are_not_taken_for_the_faintest_person():
+    """In another session, movement may barely show. All of its queries then lie near the centre."""
+    world = World(person=0.2)
+    identifier = world.identifier(world.centres(3), 8)
+    queries = world.evidence(world.centres(300))
+    faint = dataclasses.replace(queries, points=0.5 * queries.points)
+    assert np.mean(identifier.judge(faint, 0.05).named() >= 0) < 0.05
 
 
 @pytest.mark.parametrize("is_calibrated", [True, False])
@@ -177,12 +202,12 @@ def test_noisy_folds_are_scaled_toward_the_final_model():
     learned = [final.identifier(final.centres(12), 6).population]
     assert calibration.toward(learned).noise.single == pytest.approx(2, rel=0.05)
     quiet = World(recording=0.1, window=0.4).calibration()
-    assert quiet.toward(learned) == quiet
+    np.testing.assert_equal(quiet.toward(learned), quiet)
 
 
 def test_a_calibration_survives_its_file():
     calibration = World().calibration()
-    assert Calibration.from_tensors(calibration.to_tensors()) == calibration
+    np.testing.assert_equal(Calibration.from_tensors(calibration.to_tensors()), calibration)
 
 
 @pytest.fixture

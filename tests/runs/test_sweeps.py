@@ -66,7 +66,9 @@ def test_default_members_share_their_fit_and_calibrate_as_alone(small_data, smal
     member, alone = (simid_jax.load(path) for path in (found["runs"][1]["workdir"], small_run))
     for name in ("encoder/static/whitening", "encoder/covariance/projection", "encoder/weights"):
         np.testing.assert_array_equal(member.trained.weights[name], alone.trained.weights[name])
-    ours, theirs = (np.array(model.trained.calibration.tail[2:]) for model in (member, alone))
+    ours, theirs = (
+        np.array(model.trained.calibration.impostors.gaps[-8:]) for model in (member, alone)
+    )
     np.testing.assert_allclose(ours, theirs, rtol=0.02)
     windows = alone.windows(SMALL.recording(1, 30, 1, 1))
     np.testing.assert_allclose(member.embed(windows), alone.embed(windows), atol=0.03)

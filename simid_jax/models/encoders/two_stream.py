@@ -96,6 +96,9 @@ class TwoStream(Encoder):
     held-out training sessions or takes, and there is no embedding before that.
 
     With `spectrogram_bins`, so many of the `channels` are a Doppler spectrogram at `frame_rate`.
+
+    If it `is_household`, the mean and the covariance keep their length. A few people surround their
+    own centre, so every direction from it is near one of them, and only length shows a stranger.
     """
 
     input_kind: ClassVar[InputKind] = "amplitude_and_spectrogram"
@@ -131,6 +134,7 @@ class TwoStream(Encoder):
         rngs: nnx.Rngs,
         spectrogram_bins: int = 0,
         frame_rate: float | None = None,
+        is_household: bool = False,
     ) -> None:
         self.config, self.frame_rate = config, frame_rate or movement.FRAMES_A_SECOND
         self.channels = channels = channels - spectrogram_bins
@@ -138,9 +142,9 @@ class TwoStream(Encoder):
         self.weights = unfitted(len(SUMMARIES))
         self.plain: Any = Scaling(channels)
         self.static = whitening(channels + 1, _STATIC_RIDGE, rank)
-        self.static_unit = UnitLength()
+        self.static_unit = UnitLength(keeps_length=is_household)
         self.covariance: Any = DirectionCovariance(
-            channels, config.covariance_directions, dense=rank is None
+            channels, config.covariance_directions, dense=rank is None, keeps_length=is_household
         )
         self.spectrum: Any = Whitening(config.spectrum_bands, SPECTRUM_RIDGE)
         if spectrogram_bins:

@@ -95,7 +95,7 @@ class DirectionCovariance(Projected):
     """The log-covariance of packets at one length, so that no burst of movement outweighs the rest.
 
     A constant beside each packet brings their mean in. The result is whitened by how one person's
-    takes differ, and has only its direction kept.
+    takes differ. Unless it `keeps_length`, only its direction is kept.
     """
 
     def __init__(
@@ -105,11 +105,12 @@ class DirectionCovariance(Projected):
         floor: float = 0.05,
         ridge: float = 1e-4,
         dense: bool = True,
+        keeps_length: bool = False,
     ) -> None:
         super().__init__(channels, directions, floor, ridge, dense)
         self.features = (self.directions + 1) * (self.directions + 2) // 2
         self.whitened = LowRankWhitening(self.features, _NUISANCE_RIDGE, _NUISANCE_RANK)
-        self.unit = UnitLength()
+        self.unit = UnitLength(keeps_length)
 
     def summary(self, x: Float[Array, "batch time channels"]) -> Float[Array, "batch features"]:
         """What `fit` and a call take."""

@@ -207,15 +207,19 @@ def whitening(features: int, ridge: float, rank: int | None) -> Whitening | LowR
 
 
 class UnitLength(nnx.Module):
-    """Keeps only the direction of a centred summary, since noisy recordings lie far from everyone."""
+    """Keeps only the direction of a centred summary, since noisy recordings lie far from everyone.
 
-    def __init__(self) -> None:
-        self.spread = nnx.BatchStat(constant(1))
+    With `keeps_length` it only scales.
+    """
+
+    def __init__(self, keeps_length: bool = False) -> None:
+        self.keeps_length, self.spread = keeps_length, nnx.BatchStat(constant(1))
 
     def fit(self, x: Summaries, cells: Cells, used: Used) -> Summaries:
         """As `Scaling.fit`."""
-        x = x / np.sqrt(np.square(x).sum(-1, keepdims=True) + _TINY)
+        if not self.keeps_length:
+            x = x / np.sqrt(np.square(x).sum(-1, keepdims=True) + _TINY)
         return x / store(self.spread, typical_length(within_cells(x, cells, used)))
 
     def __call__(self, x: Float[Array, "batch features"]) -> Float[Array, "batch features"]:
-        return unit_length(x) / self.spread[...]
+        return (x if self.keeps_length else unit_length(x)) / self.spread[...]

@@ -3,11 +3,10 @@
 import numpy as np
 
 from simid_jax.identification import Calibration
-from simid_jax.identification.impostors import Tail
+from simid_jax.identification.impostors import LEVELS, Impostors
 from simid_jax.identification.population import Noise
 
 _WINDOWS_AGAINST_PEOPLE = 1
-_SAMPLES = 10_000
 
 
 def from_format2(tensors: dict[str, np.ndarray]) -> Calibration:
@@ -18,9 +17,9 @@ def from_format2(tensors: dict[str, np.ndarray]) -> Calibration:
     )
     is_held_out = "centres" in tensors
     pairs = people * (people - 1) / (4 if is_held_out else 2)  # People met within one of two folds.
-    distances = np.exp(np.interp(np.linspace(0, 1, _SAMPLES), levels, logs))
-    tail = Tail.of(distances, np.full(_SAMPLES, variance), float(pairs))
+    gaps = np.exp(np.interp(LEVELS, levels, logs)) - variance
+    impostors = Impostors(gaps, float(pairs), recordings=1)
     single, passing, drift = tensors["noise"].tolist()
     return Calibration(
-        Noise(single or np.nan, passing, drift), tail, is_held_out, np.nan, int(people)
+        Noise(single or np.nan, passing, drift), impostors, is_held_out, np.nan, int(people)
     )

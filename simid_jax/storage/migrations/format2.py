@@ -15,7 +15,12 @@ ADDED: dict[str, dict[str, Any]] = {
         "spectrogram_from": None,
         "holds": "channels",
     },
-    "shapes": {"spectrogram_bins": 0, "frame_rate": None, "across_sessions": False},
+    "shapes": {
+        "spectrogram_bins": 0,
+        "frame_rate": None,
+        "across_sessions": False,
+        "is_household": False,
+    },
     "reading": {"columns": None},
 }
 """The settings that format 3 added, with the values under which older runs work as they did.
