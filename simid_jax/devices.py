@@ -15,6 +15,8 @@ from simid_jax.runtime import buckets
 from simid_jax.runtime.files import absolute, cache_folder, is_remote
 
 AXIS = "batch"
+ALIGNMENT = 64
+"""JAX's CPU backend uses an array without copying it if it starts at a multiple of so many bytes."""
 _WORTH_A_REQUEST_SECONDS = 0.2
 
 
@@ -79,9 +81,9 @@ def shard(array: np.ndarray, length: int = 0) -> jax.Array:
 
 
 def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
-    """Float32 on a 64-byte boundary, where JAX's CPU backend uses an array without copying it."""
-    buffer = np.empty(math.prod(shape) + 16, np.float32)
-    return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+    """Float32 that has the `ALIGNMENT`."""
+    buffer = np.empty(math.prod(shape) + ALIGNMENT // 4, np.float32)
+    return buffer[-buffer.ctypes.data % ALIGNMENT // 4 :][: math.prod(shape)].reshape(shape)
 
 
 def gather(array: jax.Array) -> np.ndarray:

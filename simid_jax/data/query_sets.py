@@ -248,4 +248,4 @@ def _shuffled(places: Array | np.ndarray, count: Array, seed: Array) -> Array:
         return jnp.where(swaps, partner, places)
 
     step = count.astype(jnp.float32) / 2**23
-    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap, jnp.asarray(places))
+    return jax.lax.fori_loop(0, _SHUFFLE_ROUNDS, swap, jnp.asarray(places), unroll=2)

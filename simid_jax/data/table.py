@@ -94,7 +94,7 @@ def is_constant(column: np.ndarray) -> bool:
 
 def number(*columns: np.ndarray) -> np.ndarray:
     """Numbers each distinct combination of the columns' labels from 0, in natural order."""
-    combined = np.zeros(len(columns[0]), np.int64)
+    combined: np.ndarray = np.zeros(len(columns[0]), np.int64)
     for column in map(np.asarray, columns):
         if is_constant(column):
             continue
@@ -103,7 +103,7 @@ def number(*columns: np.ndarray) -> np.ndarray:
         else:
             labels, codes = np.unique(column.astype(str), return_inverse=True)
             codes = np.argsort(np.searchsorted(labels, natural_order(labels)))[codes]
-        combined = _ranks(combined * (codes.max() + 1) + codes)
+        combined = _ranks(combined * (codes.max() + 1) + codes) if combined.any() else codes
     return combined.astype(np.int32)
 
 
@@ -329,6 +329,8 @@ class Table:
 
     def captures(self) -> np.ndarray:
         """A number for each file or capture. Its windows, and the parts that it is cut into, share it."""
+        if (np.diff(self.row) > 0).all():
+            return number(self.origin)
         _, first, same_signal = np.unique(self.row, return_index=True, return_inverse=True)
         return number(self.origin[first])[same_signal]
 

@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int
+from numpy.lib.stride_tricks import as_strided
 
 from simid_jax import devices
 from simid_jax.data.table import Table
@@ -130,6 +131,23 @@ class Embedder:
         return embeddings[: len(signals)].astype(np.float32, copy=False)
 
 
+class InPlace(NamedTuple):
+    """The rows of an array, end to end."""
+
+    values: Float[np.ndarray, " values"]
+    first: Int[np.ndarray, ""]
+    """Where the first row starts."""
+    no_rows: Float[np.ndarray, "0 features"]
+    """It carries their length into a compiled program."""
+
+    def rows(self, rows: Int[Array, "..."]) -> Float[Array, "... features"]:
+        """Gathers those, on a device."""
+        features = self.no_rows.shape[1]
+        axes = jax.lax.GatherDimensionNumbers((rows.ndim,), (), (0,))
+        starts = (self.first + rows * features)[..., None]
+        return jax.lax.gather(self.values, starts, axes, (features,), mode="promise_in_bounds")
+
+
 class LazyRows:
     """Some rows of an array that may lie on disk. Indexing reads them, in float32."""
 
@@ -151,6 +169,22 @@ class LazyRows:
     def whole(self) -> Float[np.ndarray, "rows features"]:
         """A copy of all of them."""
         return self[np.arange(len(self))]
+
+    def in_place(self) -> InPlace | None:
+        """All of them without a copy, if the device is this host's CPU and can read them as they are."""
+        array = self._array
+        is_plain = array.dtype == np.float32 and array.flags.c_contiguous and array.flags.aligned
+        if not (is_plain and self._rows is None and array.size < 2**31 - devices.ALIGNMENT):
+            return None
+        if not devices.on_cpu() or jax.process_count() > 1:
+            return None
+        # The view starts at the boundary before the array. What lies between is never gathered.
+        before = array.ctypes.data % devices.ALIGNMENT
+        boundary = as_strided(array, (2,), (-before,))[1:]
+        values = as_strided(boundary, (before // 4 + array.size,), (4,), writeable=False)
+        return InPlace(
+            values, np.array(before // 4, np.int32), np.zeros((0, self.features), np.float32)
+        )
 
 
 def most_bytes_resident(memory_gb: float | None) -> int:

@@ -155,9 +155,12 @@ class FewShotTest:
         pool, options = self._pool, self.options
         tallies = [Tally(self._person, self._people) for _ in self.shots]
         if isinstance(embeddings, LazyRows):
-            streams = self._streams(embeddings)
+            size = 4 * len(embeddings) * embeddings.features
+            fit = size <= most_bytes_resident(self._memory_gb)
+            is_sparse = self._rows_drawn < _READS_WORTH_A_COPY * len(embeddings)
+            streams = not fit or (size > _SMALL_BYTES and is_sparse)
             if streams or isinstance(pool, QuerySetPool):
-                gatherer = Gatherer(scorer, embeddings, streams, bool(options.strangers))
+                gatherer = Gatherer(scorer, embeddings, streams, fit, bool(options.strangers))
                 for shots, tally in zip(self.shots, tallies, strict=True):
                     for block in self._episodes(shots):
                         answered = gatherer(block)
@@ -172,12 +175,6 @@ class FewShotTest:
             episodes, ways, seed = options.episodes, options.ways, options.episode_seed
             tally_episodes(predictor, tally, pool, shots, episodes, ways, seed, width=width)
         return tallies
-
-    def _streams(self, embeddings: LazyRows) -> bool:
-        """Whether they do not fit, or are many and so seldom drawn that copying all would be slower."""
-        size = 4 * len(embeddings) * embeddings.features
-        is_sparse = self._rows_drawn < _READS_WORTH_A_COPY * len(embeddings)
-        return size > most_bytes_resident(self._memory_gb) or (size > _SMALL_BYTES and is_sparse)
 
     def _episodes(self, shots: int) -> Iterable[EpisodeRows]:
         """They are kept for the next embeddings, unless they are very many."""
@@ -254,6 +251,8 @@ class FewShotTest:
         """A group, one of its people, and one of their recordings are each uniform."""
         groups, can_query = self.table.groups(), self.table.role != GALLERY
         cells = number(groups, self._person)
-        people = np.bincount(groups[np.unique(cells, return_index=True)[1]])
+        group_of = np.zeros(cells.max() + 1, int)
+        group_of[cells] = groups
+        people = np.bincount(group_of)
         chances = can_query / (people[groups] * np.bincount(cells, can_query)[cells])
         return intervals.captures_worth(self.table, chances, np.inf)

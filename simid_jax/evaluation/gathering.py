@@ -19,9 +19,9 @@ from simid_jax.data.episodes import EpisodePool
 from simid_jax.data.query_sets import EpisodeRows, QuerySetPool
 from simid_jax.errors import InputError
 from simid_jax.evaluation.answering import nth_episode
-from simid_jax.evaluation.embedding import LazyRows, for_evaluation
+from simid_jax.evaluation.embedding import InPlace, LazyRows, for_evaluation
 from simid_jax.evaluation.progress import even_spans
-from simid_jax.models.episode_scorers.base import inner
+from simid_jax.models.episode_scorers.base import folded, inner
 from simid_jax.models.scorers import L2, Scorer
 from simid_jax.models.snapshot import Snapshot
 
@@ -113,10 +113,9 @@ def _ranks_by_prototype(scorer: Scorer) -> bool:
 
 def _nearness(scorer: L2, support: Array, queries: Array) -> Float[Array, "queries ways"]:
     """Minus the distance, but for a term of each query's own. It reads the queries only once."""
-    prototypes = support.mean(1)
-    centre = prototypes.mean(0, keepdims=True)
-    offsets = scorer.weights(queries.shape[1])[None] * (prototypes - centre)
-    midpoints = jnp.diagonal(inner(offsets, prototypes + centre))[:, None] / 2
+    prototypes = folded(jnp.add, support, axis=1)[:, 0] / support.shape[1]
+    offsets = scorer.weights(queries.shape[1])[None] * (prototypes - prototypes[:1])
+    midpoints = (offsets * (prototypes + prototypes[:1])).sum(1, keepdims=True) / 2
     return (inner(offsets, queries) - midpoints).T
 
 
@@ -128,20 +127,25 @@ def _prepared(scorer: Snapshot, embeddings: Array) -> Array:
 
 @jax.default_matmul_precision("highest")
 def score_episodes(
-    shared: tuple[Snapshot, Array | None], episodes: EpisodeRows, at_once: int, has_strangers: bool
+    shared: tuple[Snapshot, Array | InPlace | None],
+    episodes: EpisodeRows,
+    at_once: int,
+    has_strangers: bool,
 ) -> KeptScores:
-    """`shared` is the scorer and all prepared embeddings. Without those, episodes hold their own."""
+    """`shared` is the scorer and all embeddings: prepared, or in place. Else episodes hold their own."""
 
-    def score_share(shared: tuple[Snapshot, Array | None], episodes: EpisodeRows) -> KeptScores:
-        snapshot, prepared = shared
+    def score_share(shared: tuple[Snapshot, Any], episodes: EpisodeRows) -> KeptScores:
+        snapshot, stored = shared
 
         def score_one(episode: EpisodeRows) -> KeptScores:
             scorer, sides = snapshot.module(), (episode.support, episode.queries)
-            if prepared is None:
+            if stored is None:
                 support, queries = map(scorer.prepare, sides)
+            elif isinstance(stored, InPlace):
+                support, queries = (scorer.prepare(stored.rows(rows)) for rows in sides)
             else:
                 support, queries = (
-                    prepared.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+                    stored.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
                     for rows in sides
                 )
             if _ranks_by_prototype(scorer) and not has_strangers and episode.present is None:
@@ -153,9 +157,12 @@ def score_episodes(
                     f"{type(scorer).__name__} gave scores of shape {scores.shape}, but "
                     f"[queries, ways] is {expected}"
                 )
-            is_known = episode.label < len(support)
-            area = auroc(scores.max(1), is_known) if has_strangers else None
-            return KeptScores(scores.argmax(1), area, jnp.isnan(scores).any())
+            # A CPU takes several times as long for an `argmax`, or for either along the last axis.
+            ways = len(support)
+            best = folded(jnp.maximum, scores.T)
+            way = folded(jnp.minimum, jnp.where(best == scores.T, jnp.arange(ways)[:, None], ways))
+            area = auroc(best[0], episode.label < ways) if has_strangers else None
+            return KeptScores(way[0], area, jnp.isnan(scores).any())
 
         return jax.lax.map(score_one, episodes, batch_size=at_once if at_once > 1 else None)
 
@@ -165,33 +172,44 @@ def score_episodes(
 @functools.cache
 def _score_program(platform: str) -> Any:
     options = devices.compiler_options()
-    if platform == "cpu":  # Each core has its own call, and dividing a kernel too doubles the time.
-        options = options | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    if (
+        platform == "cpu"
+    ):  # Each core has its own call, so dividing a kernel or a sum only costs time.
+        dividing = "cpu-parallel-task-assigner,tree_reduction_rewriter"
+        options = options | {"xla_disable_hlo_passes": dividing}
     return jax.jit(score_episodes, static_argnums=(2, 3), compiler_options=options)
 
 
 class Gatherer:
-    """One scorer on one set of embeddings. If it `streams`, the host reads each episode's rows."""
+    """One scorer on one set of embeddings. If it `streams` them, only each episode's rows are read.
+
+    The host does that, unless they `fit` the memory and the device can read them in place.
+    """
 
     def __init__(
-        self, scorer: Scorer, embeddings: LazyRows, streams: bool, has_strangers: bool
+        self, scorer: Scorer, embeddings: LazyRows, streams: bool, fit: bool, has_strangers: bool
     ) -> None:
         self._name, self._has_strangers = type(scorer).__name__, has_strangers
-        self._streamed, self._features = embeddings if streams else None, embeddings.features
+        self._iterates, self._features = scorer.iterates, embeddings.features
         snapshot = devices.replicate(Snapshot.of(for_evaluation(scorer)))
-        prepared = None if streams else devices.replicate(embeddings.whole())
-        if not streams and type(scorer).prepare is not Scorer.prepare:
-            prepared = _prepared(snapshot, prepared)
-        self._shared = snapshot, prepared
+        if streams:
+            stored = devices.replicate(embeddings.in_place() if fit else None)
+        else:
+            stored = devices.replicate(embeddings.whole())
+            if type(scorer).prepare is not Scorer.prepare:
+                stored = _prepared(snapshot, stored)
+        self._shared, self._streamed = (snapshot, stored), embeddings if stored is None else None
 
     def __call__(self, block: EpisodeRows) -> KeptScores:
         """The answers on the host. It refuses scores that are NaN."""
         total, (ways, shots) = len(block.person), block.support.shape[1:]
         values = (ways * shots + block.queries.shape[1]) * self._features
         # A CPU is quickest while an episode stays in its cache, and an accelerator with very many.
-        in_flight, per_call = (2**16, 2**24) if devices.on_cpu() else (2**27, 2**29)
+        in_flight, per_call = (2**16, 2**25) if devices.on_cpu() else (2**27, 2**29)
+        if self._iterates:
+            in_flight = max(in_flight, 2**18)
         if self._streamed is not None:
-            per_call = 2**22
+            per_call = 2**23
         share = _even_size(-(-total // jax.device_count()), per_call // values)
         at_once = _even_size(share, in_flight // values)
         size = -(-share // at_once) * at_once * jax.device_count()

@@ -51,13 +51,15 @@ class Tally:
         self, episodes: EpisodeRows, ways: Int[np.ndarray, "episodes queries"], aurocs: Any
     ) -> None:
         """Counts the way that each query was taken for. Strangers' queries count only in the AUROC."""
-        is_known = episodes.label < episodes.person.shape[1]
-        if ways.shape[1] > 1:
-            self.by_episode.append((ways == episodes.label).sum(1) / is_known.sum(1))
+        count, enrolled = episodes.person.shape
+        rows, is_known = np.ravel(episodes.queries), episodes.label < enrolled
+        answers = np.take(episodes.person, ways + enrolled * np.arange(count)[:, None]).ravel()
+        if ways.shape[1] > 1:  # Every episode has equally many queries of enrolled people.
+            right = np.count_nonzero(ways == episodes.label, axis=1)
+            self.by_episode.append(right / is_known[0].sum())
         if aurocs is not None:
             self.aurocs.append(aurocs)
-        rows = np.asarray(episodes.queries[is_known])
-        answers = np.take_along_axis(np.asarray(episodes.person), ways, axis=1)[is_known]
+            rows, answers = rows[is_known.ravel()], answers[is_known.ravel()]
         if len(self.person) * len(self.people) > MOST_COUNTERS:
             self.add(rows, answers)
             return
@@ -78,11 +80,9 @@ class Tally:
         """Each row's commonest wrong answer, the first person among equals, or -1."""
         pairs, counts = self._merge_mistakes()
         rows, answers = np.divmod(pairs, len(self.people))
-        order = np.lexsort((-counts, rows))
-        commonest = order[np.unique(rows[order], return_index=True)[1]]
-        taken_for = np.full(len(self.person), -1)
-        taken_for[rows[commonest]] = answers[commonest]
-        return taken_for
+        people, best = len(self.people), np.zeros(len(self.person), np.int64)
+        np.maximum.at(best, rows, counts * people + people - 1 - answers)
+        return np.where(best, people - 1 - best % people, -1)
 
     def by_person(self) -> list[PersonResult]:
         """Each person against all others."""

@@ -70,7 +70,10 @@ class Identifier:
         if own and of_run and (learned or enrolled.learned.any()):
             # Training pushed these people apart, but not strangers.
             self._strangers.append(Strangers(of_run, None, single))
-        self._gap = self._strangers[0].gap if self.can_reject else single
+        gap = self._strangers[0].gap if self.can_reject else single
+        self._gap = max(
+            gap, USUAL_SPREAD * self.population.noise.drift
+        )  # Less would be lost in it.
         self._support = None
         if not space.gives_scores:
             self._support = self.population.mode_means(enrolled.embeddings)

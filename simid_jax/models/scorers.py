@@ -54,6 +54,8 @@ class Scorer(nnx.Module):
     """Whether it takes the flattened maps of a `RelationEncoder`, and no other embedding."""
     is_transductive = False
     """Whether a query's scores depend on the episode's other queries. A gallery refuses such a one."""
+    iterates = False
+    """Whether it takes many small steps. A CPU then scores several episodes at once."""
     is_weighted_distance = False
     """Whether it ranks as `L2` with its `weights` does, so that a table of distances can stand in.
 

@@ -7,7 +7,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
 from simid_jax.catalogue import scorer_for_test
-from simid_jax.evaluation import classify
+from simid_jax.evaluation import classify, evaluate_few_shot
 from simid_jax.models.episode_scorers import TIM, SimpleShot
 
 pytestmark = pytest.mark.usefixtures("strict_dtypes")
@@ -127,6 +127,13 @@ def test_padding_changes_no_score_and_is_never_chosen(name):
     padded = np.asarray(scored(scorer, np.r_[support, support[:1]], queries, np.arange(5) < 4))
     np.testing.assert_allclose(padded[:, :4], scored(scorer, support, queries), atol=1e-4)
     assert (padded[:, 4] == -np.inf).all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_scorer_falls_to_chance_on_noise(name):
+    noise, person = np.random.default_rng(0).normal(size=(4000, 8)), np.arange(4).repeat(1000)
+    (result,) = evaluate_few_shot(noise, person, name, shots=2, queries_each=3, episodes=500)
+    assert result["accuracy"] == pytest.approx(0.25, abs=0.02)
 
 
 def test_simpleshot_subtracts_its_centre_and_classify_takes_any_scorer():

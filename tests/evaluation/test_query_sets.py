@@ -7,10 +7,10 @@ import pytest
 import scipy.stats
 from sklearn import metrics
 
-from simid_jax import InputError
+from simid_jax import InputError, devices
 from simid_jax.data import Table
 from simid_jax.data.query_sets import QuerySetPool
-from simid_jax.evaluation import evaluate_few_shot
+from simid_jax.evaluation import evaluate_few_shot, few_shot
 from simid_jax.evaluation.embedding import LazyRows
 from simid_jax.evaluation.few_shot import FewShotTest
 from simid_jax.evaluation.gathering import episode_blocks
@@ -107,6 +107,27 @@ def test_accuracy_and_auroc_equal_a_plain_loop_also_when_streamed():
 
     (blank,) = evaluate_few_shot(0 * embeddings, PERSON, **shape)
     assert [blank["accuracy"], blank["auroc"]] == pytest.approx([1 / 3, 0.5])
+
+
+@pytest.mark.parametrize("shift", [0, 5])
+def test_seldom_drawn_embeddings_are_read_in_place(monkeypatch, shift):
+    shape = SHAPE | {"episodes": 30, "scorer": "bd_cspn"}
+    expected = evaluate_few_shot(points(), PERSON, **shape)
+    shifted = devices.aligned_empty((shift + points().size,))[shift:].reshape(points().shape)
+    shifted[:] = points()
+    monkeypatch.setattr(few_shot, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(LazyRows, "__getitem__", None)  # Nothing may copy them.
+    np.testing.assert_equal(evaluate_few_shot(shifted, PERSON, **shape), expected)
+
+
+def test_one_nan_among_many_ways_is_found():
+    class OneNaN(EpisodeScorer):
+        def score_episode(self, support, queries, present=None):
+            return (queries @ support[:, 0].T).at[333, 57].set(jnp.nan)
+
+    with pytest.raises(InputError, match="NaN"):
+        embeddings, person = np.tile(points(), (5, 1)), np.arange(100).repeat(12)
+        evaluate_few_shot(embeddings, person, OneNaN, queries_each=10, episodes=4)
 
 
 def test_the_nearest_prototype_is_found_far_from_the_origin():

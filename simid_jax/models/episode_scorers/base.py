@@ -1,6 +1,8 @@
 """What these scorers share. Their arrays are [ways, points], so a softmax adds whole rows."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +14,8 @@ from ..scorers import Present, Scorer
 Support = Float[Array, "ways shots features"]
 Queries = Float[Array, "queries features"]
 Scores = Float[Array, "queries ways"]
+
+_MOST_UNROLLED = 10
 
 
 class EpisodeScorer(Scorer):
@@ -61,6 +65,19 @@ def inner_with_sums(
         return lambda weights: inner(weighted_sums(weights, points), points)
     gram = inner(points, points)
     return lambda weights: weighted_sums(weights, gram)
+
+
+def folded(operation: Any, x: Array, axis: int = 0) -> Array:
+    """Reduces an axis to length 1 with a ufunc. A short one is unrolled into the kernel beside it."""
+    if x.shape[axis] <= _MOST_UNROLLED:
+        return functools.reduce(operation, jnp.split(x, x.shape[axis], axis))
+    return operation.reduce(x, axis, keepdims=True)
+
+
+def chances(logits: Float[Array, "ways points"]) -> Float[Array, "ways points"]:
+    """The softmax over the ways."""
+    odds = jnp.exp(logits - jax.lax.stop_gradient(folded(jnp.maximum, logits)))
+    return odds / folded(jnp.add, odds)
 
 
 def support_labels(support: Support, present: Present = None) -> Float[Array, "ways ways*shots"]:

@@ -5,16 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..scorers import Present
-from .base import (
-    EpisodeScorer,
-    Queries,
-    Scores,
-    Support,
-    flattened,
-    inner,
-    support_labels,
-    weighted_sums,
-)
+from .base import EpisodeScorer, Queries, Scores, Support, folded, inner, product, weighted_sums
 
 
 def rectified_prototypes(
@@ -24,10 +15,9 @@ def rectified_prototypes(
 
     The queries are first shifted, so that their mean is the support's. All inputs have unit length.
     """
-    points, labels = flattened(support), support_labels(support)
-    means = weighted_sums(labels / support.shape[1], points)
+    means = folded(jnp.add, support, axis=1)[:, 0] / support.shape[1]
     query_mean = weighted_sums(jnp.full((1, len(queries)), 1 / len(queries)), queries)
-    shift = weighted_sums(jnp.full((1, len(means)), 1 / len(means)), means) - query_mean
+    shift = folded(jnp.add, means) / len(means) - query_mean
 
     # The shifted queries are never written out: one product gives their cosines and their lengths.
     rows = jnp.concatenate([means, shift])
@@ -38,15 +28,16 @@ def rectified_prototypes(
 
     is_nearest = jax.nn.one_hot(cosines.argmax(0), len(support), axis=0)
     query_weights = is_nearest * jnp.exp(temperature * (cosines - 1))
-    support_weights = labels * jnp.exp(temperature * (scales * inner(means, points) - 1))
+    own_cosines = scales * product("wsf,wf->ws", support, means)
+    support_weights = jnp.exp(temperature * (own_cosines - 1))
     query_total = query_weights.sum(1, keepdims=True)
-    sums = weighted_sums(support_weights, points) + weighted_sums(query_weights, queries)
+    sums = folded(jnp.add, support_weights[..., None] * support, axis=1)[:, 0]
+    sums += weighted_sums(query_weights, queries)
     return (sums + query_total * shift) / (support_weights.sum(1, keepdims=True) + query_total)
 
 
 def _inverse_lengths(rows: Float[Array, "ways features"]) -> Float[Array, "ways 1"]:
-    """By a product, which takes a CPU less time than a sum of squares does."""
-    return jax.lax.rsqrt(jnp.maximum(jnp.diagonal(inner(rows, rows))[:, None], 1e-24))
+    return jax.lax.rsqrt(jnp.maximum(jnp.square(rows).sum(1, keepdims=True), 1e-24))
 
 
 class BDCSPN(EpisodeScorer):

@@ -32,6 +32,7 @@ class LaplacianShot(EpisodeScorer):
     """Queries go to near prototypes, and agree with their `neighbours`. Prototypes are BD-CSPN's."""
 
     is_transductive = True
+    iterates = True
 
     def __init__(self, neighbours: int = 2, weight: float = 0.7, steps: int = 20) -> None:
         self.neighbours, self.weight, self.steps = neighbours, weight, steps

@@ -10,6 +10,7 @@ from .base import (
     Queries,
     Scores,
     Support,
+    chances,
     flattened,
     inner,
     support_labels,
@@ -40,14 +41,13 @@ def logistic(
     def step(state: tuple[_Fit, _Fit], momentum: Array) -> tuple[tuple[_Fit, _Fit], None]:
         fit, before = state
         duals, intercept = jax.tree.map(lambda now, old: now + momentum * (now - old), fit, before)
-        chances = jax.nn.softmax(weighted_sums(duals, gram) + intercept + no_way, axis=0)
-        errors = counted * (chances - labels)
+        errors = counted * (chances(weighted_sums(duals, gram) + intercept + no_way) - labels)
         duals -= (errors + penalty * duals) / curvature
         intercept -= errors.sum(1, keepdims=True) / intercept_curvature
         return ((duals, intercept), fit), None
 
     start, done = (jnp.zeros_like(labels), jnp.zeros_like(labels[:, :1])), jnp.arange(float(steps))
-    ((duals, intercept), _), _ = jax.lax.scan(step, (start, start), done / (done + 3))
+    ((duals, intercept), _), _ = jax.lax.scan(step, (start, start), done / (done + 3), unroll=2)
     weights = weighted_sums(duals, centred)
     logits = inner(weights, queries) - inner(weights, centre) + intercept
     return jax.nn.log_softmax(logits + no_way, axis=0).T
@@ -55,6 +55,8 @@ def logistic(
 
 class Logistic(EpisodeScorer):
     """Answers as scikit-learn's `LogisticRegression(C=1 / penalty)` does on unit embeddings."""
+
+    iterates = True
 
     def __init__(self, penalty: float = 1.0, steps: int = 50) -> None:
         self.penalty, self.steps = penalty, steps

@@ -57,6 +57,7 @@ class PTMAP(EpisodeScorer):
     """It takes every way to have equally many queries, and suffers where they do not."""
 
     is_transductive = True
+    iterates = True
 
     def __init__(
         self, power: float = 0.5, temperature: float = 10.0, rate: float = 0.2, steps: int = 20

@@ -58,6 +58,7 @@ class TIM(EpisodeScorer):
     """Moves the prototypes until the queries' answers are confident, and spread over all ways."""
 
     is_transductive = True
+    iterates = True
 
     def __init__(
         self,
