@@ -9,8 +9,10 @@ import numpy as np
 
 from benchmarks import h100
 from benchmarks.steps import DEFAULT, EMBEDDED_WINDOWS, PAPER, PLAIN_STEM, STACKED_RUNS, TABLE, Case
-from simid_jax import devices
+from simid_jax import catalogue, devices
+from simid_jax.data.query_sets import EpisodeRows
 from simid_jax.evaluation.embedding import flattened, for_evaluation
+from simid_jax.evaluation.gathering import score_on_a_device
 from simid_jax.models import Snapshot
 from simid_jax.models.tuned.platforms import AS_PRODUCTS, GROUPED
 from simid_jax.report.tables import markdown
@@ -22,7 +24,7 @@ _ZERO = np.int32(0)
 
 
 class Estimate(NamedTuple):
-    """For one step of one run, or one batch of windows."""
+    """For one step of one run, or one batch of windows or episodes."""
 
     launches: float
     bytes: float
@@ -61,6 +63,15 @@ def embedding(case: Case) -> Estimate:
     return _launches(embed, leaves, windows)
 
 
+def episodes(scorer: str, count: int = 2000) -> Estimate:
+    """Of 5 ways, 5 shots and 15 queries each, on 12,000 embeddings of 640 features."""
+    stored, sizes = jax.ShapeDtypeStruct((12_000, 640), np.float32), ((5,), (5, 5), (75,), (75,))
+    rows: list[Any] = [jax.ShapeDtypeStruct((count, *size), np.int32) for size in sizes]
+    shared = Snapshot.of(catalogue.scorer_for_test(scorer, 640)), stored
+    score = functools.partial(score_on_a_device, at_once=count, has_strangers=False)
+    return _launches(score, shared, EpisodeRows(*rows))
+
+
 WORKS: dict[str, Callable[[], Estimate]] = {
     "`paper` step": functools.partial(step, PAPER),
     "The same arithmetic at full rate": functools.partial(step, PLAIN_STEM),
@@ -68,6 +79,10 @@ WORKS: dict[str, Callable[[], Estimate]] = {
     "The same, as matrix products": functools.partial(step, PAPER, STACKED_RUNS, AS_PRODUCTS),
     "The default model's step": functools.partial(step, DEFAULT),
     "The default model's embedding of 128 windows": functools.partial(embedding, DEFAULT),
+    **{
+        f"2,000 episodes of 75 queries, `{scorer}`": functools.partial(episodes, scorer)
+        for scorer in ("l2", "bd_cspn", "tim", "logistic")
+    },
 }
 
 

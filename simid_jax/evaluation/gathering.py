@@ -28,6 +28,9 @@ from simid_jax.models.snapshot import Snapshot
 _ROWS_PER_BLOCK = 2**20
 _MOST_THREADS = 16
 
+_Shared = tuple[Snapshot, Array | InPlace | None]
+"""The scorer and all embeddings, prepared or in place. Without those, episodes hold their own."""
+
 
 class KeptScores(NamedTuple):
     """What is kept of some episodes' scores."""
@@ -126,47 +129,48 @@ def _prepared(scorer: Snapshot, embeddings: Array) -> Array:
 
 
 @jax.default_matmul_precision("highest")
-def score_episodes(
-    shared: tuple[Snapshot, Array | InPlace | None],
-    episodes: EpisodeRows,
-    at_once: int,
-    has_strangers: bool,
+def score_on_a_device(
+    shared: _Shared, episodes: EpisodeRows, at_once: int, has_strangers: bool
 ) -> KeptScores:
-    """`shared` is the scorer and all embeddings: prepared, or in place. Else episodes hold their own."""
+    """One device's share of `score_episodes`."""
+    snapshot, stored = shared
 
-    def score_share(shared: tuple[Snapshot, Any], episodes: EpisodeRows) -> KeptScores:
-        snapshot, stored = shared
+    def score_one(episode: EpisodeRows) -> KeptScores:
+        scorer, sides = snapshot.module(), (episode.support, episode.queries)
+        if stored is None:
+            support, queries = map(scorer.prepare, sides)
+        elif isinstance(stored, InPlace):
+            support, queries = (scorer.prepare(stored.rows(rows)) for rows in sides)
+        else:
+            support, queries = (
+                stored.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+                for rows in sides
+            )
+        if _ranks_by_prototype(scorer) and not has_strangers and episode.present is None:
+            scores = _nearness(scorer, support, queries)
+        else:
+            scores = scorer.score_episode(support, queries, episode.present)
+        if scores.shape != (expected := (len(queries), len(support))):
+            raise InputError(
+                f"{type(scorer).__name__} gave scores of shape {scores.shape}, but "
+                f"[queries, ways] is {expected}"
+            )
+        # A CPU takes several times as long for an `argmax`, or for either along the last axis.
+        ways = len(support)
+        best = folded(jnp.maximum, scores.T)
+        way = folded(jnp.minimum, jnp.where(best == scores.T, jnp.arange(ways)[:, None], ways))
+        area = auroc(best[0], episode.label < ways) if has_strangers else None
+        return KeptScores(way[0], area, jnp.isnan(scores).any())
 
-        def score_one(episode: EpisodeRows) -> KeptScores:
-            scorer, sides = snapshot.module(), (episode.support, episode.queries)
-            if stored is None:
-                support, queries = map(scorer.prepare, sides)
-            elif isinstance(stored, InPlace):
-                support, queries = (scorer.prepare(stored.rows(rows)) for rows in sides)
-            else:
-                support, queries = (
-                    stored.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
-                    for rows in sides
-                )
-            if _ranks_by_prototype(scorer) and not has_strangers and episode.present is None:
-                scores = _nearness(scorer, support, queries)
-            else:
-                scores = scorer.score_episode(support, queries, episode.present)
-            if scores.shape != (expected := (len(queries), len(support))):
-                raise InputError(
-                    f"{type(scorer).__name__} gave scores of shape {scores.shape}, but "
-                    f"[queries, ways] is {expected}"
-                )
-            # A CPU takes several times as long for an `argmax`, or for either along the last axis.
-            ways = len(support)
-            best = folded(jnp.maximum, scores.T)
-            way = folded(jnp.minimum, jnp.where(best == scores.T, jnp.arange(ways)[:, None], ways))
-            area = auroc(best[0], episode.label < ways) if has_strangers else None
-            return KeptScores(way[0], area, jnp.isnan(scores).any())
+    return jax.lax.map(score_one, episodes, batch_size=at_once if at_once > 1 else None)
 
-        return jax.lax.map(score_one, episodes, batch_size=at_once if at_once > 1 else None)
 
-    return _on_each_device(score_share)(shared, episodes)
+def score_episodes(
+    shared: _Shared, episodes: EpisodeRows, at_once: int, has_strangers: bool
+) -> KeptScores:
+    """The compiled program that scores episodes, so many `at_once` on each device."""
+    score = functools.partial(score_on_a_device, at_once=at_once, has_strangers=has_strangers)
+    return _on_each_device(score)(shared, episodes)
 
 
 @functools.cache

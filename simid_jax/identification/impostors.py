@@ -72,7 +72,7 @@ class Strangers:
 
     def __init__(self, of_run: Impostors | None, own: Impostors | None, noise: float) -> None:
         measured = [one for one in (of_run, own) if one]
-        self.spread = measured[-1].spread
+        self.spread, self.pairs = measured[-1].spread, sum(one.pairs for one in measured)
         least, pairs = self.spread * noise + _TINY, np.array([one.pairs for one in measured])
         medians = np.array([np.interp(0.5, LEVELS, one.gaps) for one in measured]).clip(least)
         # A few people may be far apart by chance, so the others can lower their gap but not raise it.
@@ -80,8 +80,7 @@ class Strangers:
         self.gap = float(min(medians[-1], np.exp(pooled)))
 
         pairs = pairs * [1 if one is own else _TRANSFER for one in measured]
-        self.pairs = float(pairs.sum())
-        shares, trust = pairs / self.pairs, self.pairs / (self.pairs + _PRIOR_PAIRS)
+        shares, trust = pairs / pairs.sum(), pairs.sum() / (pairs.sum() + _PRIOR_PAIRS)
         # A kernel estimate: drawn toward the median, and smoothed by Silverman's rule.
         gaps = np.stack([one.gaps for one in measured])
         drawn = self.gap * (gaps.clip(0) / medians[:, None]) ** trust**0.5

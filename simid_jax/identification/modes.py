@@ -1,7 +1,7 @@
 """Divides each person's recordings into modes, such as their actions or the places where they stand."""
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from simid_jax.identification.evidence import energy, means_by
 
@@ -16,6 +16,7 @@ def find_modes(
     points: Float[np.ndarray, "recordings features"],
     person: Int[np.ndarray, " recordings"],
     sitting: Int[np.ndarray, " recordings"],
+    learned: Bool[np.ndarray, " recordings"],
     usual_noise: float,
 ) -> Int[np.ndarray, " recordings"]:
     """Numbers the modes from 0, person by person. It needs no labels, and `usual_noise` may be 0.
@@ -27,13 +28,25 @@ def find_modes(
     place, first = np.zeros(len(person), int), counts.cumsum() - counts
     for one in np.flatnonzero(np.bincount(person, energy(deviations)) > _F_TO_SPLIT * usual_noise):
         rows = order[first[one] : first[one] + counts[one]]
-        own = deviations[rows]
-        for index, members in enumerate(_divided(own @ own.T, np.arange(len(rows)), usual_noise)):
+        products = deviations[rows] @ deviations[rows].T
+        noises = usual_noise, _noise_of_new(products, learned[rows])
+        for index, members in enumerate(_divided(products, np.arange(len(rows)), *noises)):
             place[rows[members]] = index
     return np.unique(person.astype(np.int64) * counts.max() + place, return_inverse=True)[1]
 
 
-def _divided(products: np.ndarray, rows: np.ndarray, usual_noise: float) -> list[np.ndarray]:
+def _noise_of_new(products: np.ndarray, learned: np.ndarray) -> float:
+    """Beside quiet recordings that the encoder learned, each new one would pass for a mode."""
+    if learned.all() or not learned.any():
+        return 0.0
+    distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
+    np.fill_diagonal(distances, np.inf)
+    return float(np.median(distances[~learned].min(1))) / 2
+
+
+def _divided(
+    products: np.ndarray, rows: np.ndarray, usual_noise: float, least_noise: float
+) -> list[np.ndarray]:
     """Cuts across the first principal direction, and then cuts each side, while that is significant."""
     count, freedom = len(rows), len(rows) - 2 + (_PRIOR_RECORDINGS if usual_noise else 0)
     if count < 2 or freedom < 1:
@@ -49,6 +62,8 @@ def _divided(products: np.ndarray, rows: np.ndarray, usual_noise: float) -> list
     sides = order[:cut], order[cut:]
     between = gram[np.ix_(sides[0], sides[0])].sum() * count / (cut * (count - cut))
     within = (gram.trace() - between + _PRIOR_RECORDINGS * usual_noise) / freedom
-    if between <= _F_TO_SPLIT * max(within, 0.0):
+    if between <= _F_TO_SPLIT * max(within, least_noise):
         return [rows]
-    return [mode for side in sides for mode in _divided(products, rows[side], usual_noise)]
+    return [
+        mode for side in sides for mode in _divided(products, rows[side], usual_noise, least_noise)
+    ]

@@ -68,7 +68,9 @@ class Population:
     ) -> None:
         self.evidence, self.person, self.people = evidence, person, int(person.max()) + 1
         sitting = number(person, evidence.session)
-        self.mode = find_modes(evidence.points, person, sitting, np.nan_to_num(prior.single))
+        self.mode = find_modes(
+            evidence.points, person, sitting, evidence.learned, np.nan_to_num(prior.single)
+        )
         self.owner = person[np.unique(self.mode, return_index=True)[1]]
         """Each mode's person, in rising order."""
         # A cell is one mode in one session. A mode's cells weigh equally.

@@ -169,6 +169,22 @@ def test_learned_recordings_do_not_make_queries_look_too_noisy():
     assert population.noise.single == pytest.approx(1, abs=0.2)
 
 
+@pytest.mark.parametrize(("takes", "new"), [(3, 1), (6, 2)])
+def test_new_recordings_are_no_modes_beside_far_quieter_learned_ones(takes, new):
+    world, quiet = World(person=6, directions=FEATURES), World(recording=0.002, window=0.008)
+    centres, learned = world.centres(3), np.tile(np.arange(takes) >= new, 3)
+    recordings = [
+        (quiet if is_learned else world).embedded(centre)
+        for centre, is_learned in zip(centres.repeat(takes, 0), learned, strict=True)
+    ]
+    calibration = quiet.calibration()._replace(is_held_out=False)
+    enrolled, person = SPACE.evidence(recordings, learned), np.arange(3).repeat(takes)
+    identifier = Identifier(SPACE, calibration, enrolled, person)
+    assert len(identifier.population.owner) == 3
+    named = identifier.judge(world.evidence(centres, 30), 0.05).named()
+    assert np.mean(named == np.arange(3).repeat(30)) > 0.7
+
+
 def test_a_cosine_recording_is_the_mean_of_its_unit_windows():
     rows = np.float32([[3, 0], [0, 3]])
     evidence = Space(Cosine()).evidence([Embedded(rows, np.arange(2), np.ones(2))])
