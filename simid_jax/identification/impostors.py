@@ -53,7 +53,7 @@ class Impostors(NamedTuple):
         gaps, shares, squares = [], [], []
         for distances, variances, pair in groups:
             logs, counts = np.log(distances / variances), np.bincount(pair)[pair]
-            usual = means_by(logs, pair)[pair]
+            usual = _medians_by(logs, pair)[pair]
             gaps.append(np.expm1(usual) * means_by(variances, pair)[pair])
             shares.append(1 / counts)
             nearer = (logs - usual).clip(max=0) / _steadying(np.exp(usual))
@@ -108,6 +108,12 @@ class Strangers:
             is_over = ndtr((middle[:, None] - logs) / spreads) @ self._weights.ravel() > share
             low, high = np.where(is_over, low, middle), np.where(is_over, middle, high)
         return np.exp(np.interp(places, knots, low))
+
+
+def _medians_by(values: np.ndarray, group: Int[np.ndarray, " rows"]) -> np.ndarray:
+    counts, in_order = np.bincount(group), values[np.lexsort((values, group))]
+    first = counts.cumsum() - counts
+    return (in_order[first + (counts - 1) // 2] + in_order[first + counts // 2]) / 2
 
 
 def _steadying(ratio: np.ndarray) -> np.ndarray:
