@@ -122,6 +122,17 @@ def _nearness(scorer: L2, support: Array, queries: Array) -> Float[Array, "queri
     return (inner(offsets, queries) - midpoints).T
 
 
+def _best_ways(scores: Float[Array, "ways queries"]) -> tuple[Array, Array]:
+    """`max` and `argmax` as a knockout, which a CPU vectorises. The first way wins a tie."""
+    ways = jnp.broadcast_to(jnp.arange(len(scores))[:, None], scores.shape)
+    while len(scores) > 1:
+        if len(scores) % 2:  # The last meets itself.
+            scores, ways = (jnp.concatenate([one, one[-1:]]) for one in (scores, ways))
+        wins = scores[1::2] > scores[::2]
+        scores, ways = (jnp.where(wins, one[1::2], one[::2]) for one in (scores, ways))
+    return scores[0], ways[0]
+
+
 @jax.jit
 @jax.default_matmul_precision("highest")
 def _prepared(scorer: Snapshot, embeddings: Array) -> Array:
@@ -155,12 +166,9 @@ def score_on_a_device(
                 f"{type(scorer).__name__} gave scores of shape {scores.shape}, but "
                 f"[queries, ways] is {expected}"
             )
-        # A CPU takes several times as long for an `argmax`, or for either along the last axis.
-        ways = len(support)
-        best = folded(jnp.maximum, scores.T)
-        way = folded(jnp.minimum, jnp.where(best == scores.T, jnp.arange(ways)[:, None], ways))
-        area = auroc(best[0], episode.label < ways) if has_strangers else None
-        return KeptScores(way[0], area, jnp.isnan(scores).any())
+        best, way = _best_ways(scores.T)
+        area = auroc(best, episode.label < len(support)) if has_strangers else None
+        return KeptScores(way, area, jnp.isnan(scores).any())
 
     return jax.lax.map(score_one, episodes, batch_size=at_once if at_once > 1 else None)
 
@@ -176,9 +184,8 @@ def score_episodes(
 @functools.cache
 def _score_program(platform: str) -> Any:
     options = devices.compiler_options()
-    if (
-        platform == "cpu"
-    ):  # Each core has its own call, so dividing a kernel or a sum only costs time.
+    if platform == "cpu":
+        # Each core has its own call, so dividing a kernel or a sum only costs time.
         dividing = "cpu-parallel-task-assigner,tree_reduction_rewriter"
         options = options | {"xla_disable_hlo_passes": dividing}
     return jax.jit(score_episodes, static_argnums=(2, 3), compiler_options=options)

@@ -71,9 +71,8 @@ class Identifier:
             # Training pushed these people apart, but not strangers.
             self._strangers.append(Strangers(of_run, None, single))
         gap = self._strangers[0].gap if self.can_reject else single
-        self._gap = max(
-            gap, USUAL_SPREAD * self.population.noise.drift
-        )  # Less would be lost in it.
+        # For the scores. Beside a far larger drift, a gap would be lost in rounding.
+        self._gap = max(gap, USUAL_SPREAD * self.population.noise.drift)
         self._support = None
         if not space.gives_scores:
             self._support = self.population.mode_means(enrolled.embeddings)

@@ -100,7 +100,7 @@ class Strangers:
         places = np.log2(variances) * _KNOTS_IN_AN_OCTAVE
         knots = np.unique(np.floor(places)[..., None] + [0, 1])
         noises = np.exp2(knots / _KNOTS_IN_AN_OCTAVE)[:, None]
-        ratios = (1 + self._gaps.ravel() / noises).clip(USUAL_SPREAD)
+        ratios = (1 + self._gaps.ravel() / noises).clip(USUAL_SPREAD)  # A log needs over 0.
         logs, spreads = np.log(noises * ratios), self._fresh_spread * _steadying(ratios)
         low, high = (logs - 8 * spreads).min(1), (logs + 8 * spreads).max(1)
         for _ in range(_HALVINGS):
