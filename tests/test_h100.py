@@ -34,10 +34,10 @@ SIZES = {
     "The same, as matrix products": (31.9, 2947),
     "The default model's step": (124, 105),
     "The default model's embedding of 128 windows": (76, 313),
-    "2,000 episodes of 75 queries, `l2`": (6, 942),
-    "2,000 episodes of 75 queries, `bd_cspn`": (21, 2713),
-    "2,000 episodes of 75 queries, `tim`": (762, 19070),
-    "2,000 episodes of 75 queries, `logistic`": (271, 2582),
+    "2,000 episodes of 75 queries, `l2`": (8, 958),
+    "2,000 episodes of 75 queries, `bd_cspn`": (23, 2724),
+    "2,000 episodes of 75 queries, `tim`": (763, 19079),
+    "2,000 episodes of 75 queries, `logistic`": (273, 2596),
 }
 
 

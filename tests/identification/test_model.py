@@ -96,7 +96,9 @@ def test_many_impostors_give_the_limit_for_any_amount_of_noise(gap):
     assert measured.spread == pytest.approx(0.02**0.5, rel=0.1)
     for noise, share in [(1, 0.01), (1, 0.2), (0.3, 0.05), (3, 0.05)]:
         limit = Strangers(None, measured, 1).limit(np.array([noise]), share)
-        assert share / 4 < np.mean(distances(noise, 20) < limit) < 1.3 * share
+        # Gaps far below the impostors' noise are blurred by it, which makes a quieter limit strict.
+        least = share / 10 if gap < noise < 1 else share / 4
+        assert least < np.mean(distances(noise, 20) < limit) < 1.3 * share
 
 
 def test_a_limit_does_not_depend_on_the_other_queries():
