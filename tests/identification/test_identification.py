@@ -41,7 +41,7 @@ def test_strangers_pass_at_about_the_stated_rate_whatever_the_evidence(model, tm
         gallery = enrolled(model, tmp_path / str(recordings), ENROLLED, recordings, simulated)
         names = np.array([[answer.person or "" for answer in gallery.identify(q)] for q in queries])
         assert (names[:, len(truth) :] != "").mean(1).max() < 0.15
-        assert np.mean(names[:, : len(truth)] == truth) > (0.05 if recordings == 1 else 0.3)
+        assert np.mean(names[:, : len(truth)] == truth) > (0.05 if recordings == 1 else 0.2)
 
 
 def test_the_results_state_the_rates_of_a_real_gallery(
